@@ -1,0 +1,3 @@
+from lungseg_app.cli import main
+
+main()

@@ -1,0 +1,26 @@
+"""The ``lungseg`` command. Each command imports what it needs when it runs, so that ``--help`` is instant."""
+
+import sys
+
+import typer
+
+from lungseg_app.cli import learn, simulate
+from lungseg_app.errors import InputError, TrainingError
+
+app = typer.Typer(
+    help="Pre-segment lung lesions in CT and ultrasound. A research tool, not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (learn.train,):
+    app.command()(command)
+app.add_typer(simulate.app, name="simulate")
+
+
+def main() -> None:
+    try:
+        app(prog_name="lungseg")
+    except (InputError, TrainingError, OSError) as error:
+        sys.exit(f"lungseg: {error}")

@@ -1,0 +1,69 @@
+"""``lungseg train`` and ``lungseg models``."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from lungseg_app.cli.common import Seed, command_line
+from lungseg_app.errors import InputError
+
+
+def train(
+    studies: Annotated[list[Path], Argument(metavar="STUDIES...", help="Labelled folders. The first gets the new version.")],
+    model: Annotated[str, Option(help="brn or wi_unetpp.")],
+    minutes: Annotated[float, Option(help="Training time, shared by the model's two networks.")] = 1.0,
+    steps: Annotated[int | None, Option(help="Train each network for this many steps instead.")] = None,
+    from_scratch: Annotated[bool, Option("--from-scratch", help="Start anew, not from the current version.")] = False,
+    variant: Annotated[str | None, Option(help="From scratch: resnet18 or vgg16 for brn, 3d or 2d for wi_unetpp.")] = None,
+    only: Annotated[str | None, Option(help="Train one network: global, local, finder or outliner.")] = None,
+    weights: Annotated[Path | None, Option(help="Start from the model in this folder.")] = None,
+    out: Annotated[Path | None, Option(help="Train on every case and write the model here, not as a version.")] = None,
+    shares: Annotated[str | None, Option(help="How often each folder is drawn from, such as 3,1.")] = None,
+    rate: Annotated[float | None, Option(help="The peak learning rate.")] = None,
+    seed: Seed = 0,
+) -> None:
+    """Retrain a model. Run the same command again to resume after an interruption."""
+    from lungseg_app.datasets import read_dataset
+    from lungseg_app.learning import training
+    from lungseg_app.models.weights import SHIPPED
+
+    recipe = training.Recipe(model, minutes, steps, from_scratch, variant, only, rate, seed, command_line())
+    weighted = zip(studies, _shares(shares, len(studies)), strict=True)
+    datasets = [replace(read_dataset(folder), share=share) for folder, share in weighted]
+    with _progress_bar() as report:
+        if out:
+            training.train(recipe, datasets, weights or SHIPPED / model, out, out / ".checkpoints", report)
+    print(f"Wrote {model} to {out}")
+
+
+def _shares(text: str | None, count: int) -> list[float | None]:
+    if text is None:
+        return [None] * count
+    try:
+        shares = [float(word) for word in text.split(",")]
+    except ValueError:
+        shares = []
+    if len(shares) != count or not all(0 < share < 1e9 for share in shares):
+        raise InputError(f"expected --shares as {count} numbers above 0, one for each folder, got {text!r}")
+    return list(shares)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[str, float, float], None]]:
+    import sys
+
+    from tqdm import tqdm
+
+    layout = "{percentage:3.0f}% |{bar:30}| {elapsed} {desc}"
+    # A log gets a line now and then, and a terminal a moving bar.
+    with tqdm(total=1.0, bar_format=layout, miniters=0, mininterval=0.2 if sys.stderr.isatty() else 30, delay=1) as bar:
+
+        def report(doing: str, done: float, loss: float) -> None:
+            bar.set_description_str(f"{doing}, loss {loss:.3f}" if loss else doing, refresh=False)
+            bar.update(min(done, 1.0) - bar.n)
+
+        yield report

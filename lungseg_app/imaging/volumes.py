@@ -1,0 +1,90 @@
+"""NIfTI, NRRD and MetaImage files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+import SimpleITK as sitk
+
+from lungseg_app.errors import InputError
+from lungseg_app.imaging.geometry import Geometry, check_size
+
+NIFTI_ENDINGS = (".nii.gz", ".nii")
+ENDINGS = (*NIFTI_ENDINGS, ".seg.nrrd", ".nrrd", ".mha")
+_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+_SWAP_IJK = [2, 1, 0, 3]
+_MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
+
+sitk.ProcessObject.SetGlobalWarningDisplay(False)
+
+
+@dataclass(frozen=True, eq=False)
+class VolumeFile:
+    """``layers`` is indexed [slice, row, column, layer]; layers are colours, or overlapping segments."""
+
+    layers: np.ndarray
+    geometry: Geometry
+    header: dict[str, str]
+
+
+def read_volume(path: Path) -> VolumeFile:
+    if path.name.lower().endswith(NIFTI_ENDINGS):
+        return _read_nifti(path)
+    with path.open("rb") as file:
+        header = file.read(1 << 20).split(b"\n\n")[0].lower().replace(b" ", b"")
+    # Both formats can point at any other file on the machine, which an upload must not be able to do.
+    if header.count(b"datafile") != header.count(b"elementdatafile=local"):
+        raise InputError("it keeps its voxels in another file; save it as a single file")
+    return read_itk(path, "MetaImageIO" if path.suffix.lower() == ".mha" else "NrrdImageIO")
+
+
+def read_itk(path: Path, reader_name: str) -> VolumeFile:
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO(reader_name)
+    reader.SetFileName(str(path))
+    reader.ReadImageInformation()
+    check_size((*reader.GetSize(), reader.GetNumberOfComponents()))
+    image = reader.Execute()
+    if image.GetDimension() == 2:
+        image = sitk.JoinSeries(image)
+    if image.GetDimension() != 3:
+        raise InputError(f"expected a 2-D or 3-D image, got {image.GetDimension()} dimensions")
+    affine = np.eye(4)
+    affine[:3, :3] = np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing()
+    affine[:3, 3] = image.GetOrigin()
+    geometry = Geometry(image.GetSize()[::-1], affine[:, _SWAP_IJK])
+    header = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
+    return VolumeFile(sitk.GetArrayFromImage(image).reshape(*geometry.shape, -1), geometry, header)
+
+
+def _read_nifti(path: Path) -> VolumeFile:
+    image: Any = nib.load(path, mmap=False)
+    check_size(image.shape)
+    if np.prod(image.shape[3:]) > 1:
+        raise InputError(f"expected one 2-D or 3-D image, got one of shape {image.shape}")
+    voxels = np.asanyarray(image.dataobj).reshape((*image.shape, 1)[:3], order="F").T
+    affine = (_LPS_TO_RAS @ image.affine)[:, _SWAP_IJK]
+    affine[:3] *= _MM_PER_UNIT.get(image.header.get_xyzt_units()[0], 1.0)
+    return VolumeFile(voxels[..., None], Geometry(voxels.shape, affine), {})
+
+
+def write_volume(voxels: np.ndarray, geometry: Geometry, path: Path, header: dict[str, str] | None = None) -> None:
+    affine = geometry.affine[:, _SWAP_IJK]
+    if path.name.endswith(NIFTI_ENDINGS):
+        nifti = nib.Nifti1Image(voxels.T, _LPS_TO_RAS @ affine)
+        nifti.set_qform(nifti.affine, code=1)
+        nifti.set_sform(_LPS_TO_RAS @ affine, code=1)
+        nifti.header.set_xyzt_units("mm" if geometry.calibrated else "unknown")
+        nib.save(nifti, path)
+        return
+    spacing = geometry.spacing[::-1]
+    image = sitk.GetImageFromArray(voxels, isVector=False)
+    image.SetSpacing(spacing.tolist())
+    image.SetDirection((affine[:3, :3] / spacing).ravel().tolist())
+    image.SetOrigin(affine[:3, 3].tolist())
+    for key, value in (header or {}).items():
+        image.SetMetaData(key, value)
+    # CT shrinks by little and slowly; masks and ultrasound are worth compressing.
+    sitk.WriteImage(image, str(path), useCompression=voxels.dtype == np.uint8, compressionLevel=1)

@@ -1,0 +1,1 @@
+"""Training and choosing cases. Nothing here knows either model."""

@@ -1,0 +1,138 @@
+"""A whole training run: prepare the examples, fit each network, write the weights and the card."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from filelock import FileLock
+
+from lungseg_app.errors import InputError, TrainingError
+from lungseg_app.imaging.files import blaming
+from lungseg_app.learning.dataset import Dataset
+from lungseg_app.learning.loop import Progress, Schedule, fit
+from lungseg_app.models import catalogue
+from lungseg_app.models.examples import Example, Group
+from lungseg_app.models.lessons import Lesson
+from lungseg_app.models.model import Segmenter
+from lungseg_app.models.weights import CARD, Card, Run
+
+SCRATCH_RATE, RETRAINING_RATE = 6e-3, 3e-4
+
+# Told what is being done, the share of the whole run that is done, and the latest loss.
+Report = Callable[[str, float, float], None]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """``minutes`` are split evenly among the networks, and ``steps``, if given, are for each."""
+
+    model: str
+    minutes: float = 1.0
+    steps: int | None = None
+    from_scratch: bool = False
+    variant: str | None = None
+    only: str | None = None
+    rate: float | None = None
+    seed: int = 0
+    command: str = ""
+
+    def __post_init__(self) -> None:
+        variants = catalogue.kind_named(self.model).variants
+        if self.variant and (self.variant not in variants or not self.from_scratch):
+            raise InputError(f"expected a variant ({', '.join(variants)}) trained from scratch, got {self.variant!r}")
+        for name, value in (("minutes", self.minutes), ("steps", self.steps), ("rate", self.rate)):
+            if value is not None and not 0 < value < float("inf"):
+                raise InputError(f"expected {name} above 0, got {value}")
+
+
+def train(recipe: Recipe, datasets: Sequence[Dataset], parent: Path, out: Path, work: Path, report: Report) -> Card:
+    """Train from the model in ``parent`` and write the result to ``out``.
+
+    Checkpoints are kept in ``work``, where the same recipe on the same labels picks them up after an interruption.
+    """
+    torch.manual_seed(recipe.seed)
+    if recipe.from_scratch:
+        variants = catalogue.kind_named(recipe.model).variants
+        card = Card(recipe.model, variants[recipe.variant or next(iter(variants))])
+    elif (card := Card.read(parent)).model != recipe.model:
+        raise InputError(f"expected weights of {recipe.model} in {parent}, got {card.model}")
+    model = catalogue.build(card, parent)
+    if recipe.only not in (None, *model.networks):
+        raise InputError(f"expected a network of {recipe.model} ({', '.join(model.networks)}), got {recipe.only!r}")
+    names = [recipe.only] if recipe.only else list(model.networks)
+    # Training one network into a folder that has the other leaves that one as it is.
+    joins = bool(recipe.only) and (out / CARD).exists()
+    if joins and Card.read(out).settings != card.settings:
+        raise InputError(f"{out} holds a model of another kind or variant")
+
+    work.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="lungseg-examples-") as scratch:
+        groups, data = _prepare(model, datasets, Path(scratch), report)
+        key = hashlib.sha256(json.dumps([asdict(recipe), asdict(card), data]).encode()).hexdigest()[:16]
+        runs = []
+        for position, name in enumerate(names):
+            new = not card.steps(name)
+            if new:
+                model.prepare_from_scratch(name)
+            rate = recipe.rate or (SCRATCH_RATE if new else RETRAINING_RATE)
+            schedule = Schedule(60 * recipe.minutes / len(names), rate, recipe.steps, not new and rate <= RETRAINING_RATE)
+
+            def progress(done: float, now: Progress, name: str = name, position: int = position) -> None:
+                report(name, (position + done) / len(names), now.loss)
+
+            lesson = partial(_lesson, model, name, groups, recipe.seed + card.steps(name))
+            done = fit(model.networks[name], lesson, schedule, work / f"{key}-{name}.safetensors", progress)
+            runs.append(Run(name, done.steps, round(done.seconds / 60, 1), recipe.command))
+
+    out.mkdir(parents=True, exist_ok=True)
+    with FileLock(work / "card.lock"):
+        for name, network in model.networks.items():
+            if name in names or not (joins or (out / f"{name}.safetensors").exists()):
+                catalogue.save_network(network, out / f"{name}.safetensors")
+        history = card.runs
+        if recipe.only and (out / CARD).exists():
+            other = Card.read(out)
+            history = (*(r for r in other.runs if r.network not in names), *(r for r in history if r.network in names))
+            data = other.data | data
+        card = replace(card, runs=(*history, *runs), data=card.data | data, scores={})
+        card.write(out)
+    for checkpoint in work.glob(f"{key}-*"):
+        checkpoint.unlink()
+    return card
+
+
+def _lesson(model: Segmenter, network: str, groups: Sequence[Group], seed: int, steps_done: int) -> Lesson:
+    return model.lesson(network, groups, np.random.default_rng([seed, steps_done]))
+
+
+def _prepare(
+    model: Segmenter, datasets: Sequence[Dataset], scratch: Path, report: Report
+) -> tuple[list[Group], dict[str, Any]]:
+    """Each folder's examples, and its entry for the card. By default a folder's share is the root of its size."""
+    groups, data = [], {}
+    for dataset in datasets:
+        examples: list[Example] = []
+        labels = {}
+        for case in dataset.cases:
+            report(f"reading {dataset.name}", 0.0, 0.0)
+            image, mask = case.read()
+            if image.modality is model.modality:
+                with blaming(case.id):
+                    for parts in model.examples(image, mask):
+                        examples.append(Example.stored(scratch / f"{len(groups)}-{len(examples)}.npy", *parts))
+                labels[case.id] = mask.digest()[:12]
+        if examples:
+            groups.append(Group(examples, dataset.share or len(examples) ** 0.5))
+            data[dataset.name] = {"cases": len(labels)} | ({"origin": dataset.origin} if dataset.origin else {"labels": labels})
+    if not groups:
+        raise TrainingError(f"there is no labelled {model.modality} case to train {model.name} on")
+    return groups, data

@@ -1,0 +1,1 @@
+"""The two models. Each first locates lesions, then outlines each on a crop scaled to it."""

@@ -1,0 +1,58 @@
+"""The models by name, and moving their networks to and from disk."""
+
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import nn
+
+from lungseg_app.errors import InputError, NotFoundError
+from lungseg_app.imaging import Modality
+from lungseg_app.imaging.files import blaming, replacing
+from lungseg_app.models.model import Segmenter
+from lungseg_app.models.nodule.segmenter import NoduleSegmenter
+from lungseg_app.models.runtime import place
+from lungseg_app.models.subpleural.segmenter import SubpleuralSegmenter
+from lungseg_app.models.weights import Card
+
+MODELS: dict[str, type[Segmenter]] = {"brn": SubpleuralSegmenter, "wi_unetpp": NoduleSegmenter}
+
+
+def kind_named(name: str) -> type[Segmenter]:
+    if name not in MODELS:
+        raise NotFoundError(f"there is no model {name!r}; expected {' or '.join(MODELS)}")
+    return MODELS[name]
+
+
+def name_for(modality: Modality) -> str:
+    return next(name for name, kind in MODELS.items() if kind.modality is modality)
+
+
+def build(card: Card, folder: Path | None) -> Segmenter:
+    """The model that a card describes, with the weights of those of its networks that have been trained."""
+    model = kind_named(card.model)(card.settings)
+    for name, network in model.networks.items():
+        if folder and card.steps(name):
+            with blaming(f"{folder.name}/{name}.safetensors"):
+                network.load_state_dict(load_file(folder / f"{name}.safetensors"))
+        place(network)
+    return model
+
+
+def load(folder: Path) -> Segmenter:
+    """A model that is fit to answer."""
+    card = Card.read(folder)
+    model = build(card, folder)
+    if untrained := [name for name in model.networks if not card.steps(name)]:
+        raise InputError(f"the {untrained[0]} network in {folder} has never been trained")
+    return model
+
+
+def save_network(network: nn.Module, path: Path) -> None:
+    """Kernels are stored as float16, which halves the file and moves no mask measurably."""
+    tensors = {
+        key: value.detach().to("cpu", torch.float16 if value.ndim > 1 else value.dtype).contiguous()
+        for key, value in network.state_dict().items()
+    }
+    with replacing(path) as draft:
+        save_file(tensors, draft)

@@ -1,0 +1,91 @@
+"""What the rest of the product knows of a model."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import nn
+
+from lungseg_app.errors import InputError
+from lungseg_app.imaging import Image, Mask, Modality
+from lungseg_app.models.examples import Group
+from lungseg_app.models.lessons import Lesson
+from lungseg_app.models.prompts import Point, Prompt
+from lungseg_app.models.regions import Raster
+
+DEFAULT_SENSITIVITY = 0.5
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A voxel in a proposed lesion, and how sure the model is of that lesion, from 0 to 1."""
+
+    point: Point
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """``uncertainty`` is 0 when the model has no doubt about anything in the image, and at most 1."""
+
+    mask: Mask
+    findings: tuple[Finding, ...]
+    uncertainty: float
+
+
+class Segmenter(ABC):
+    """A locating and an outlining network, with the settings that they were trained under."""
+
+    name: ClassVar[str]
+    modality: ClassVar[Modality]
+    variants: ClassVar[dict[str, dict[str, Any]]]
+    networks: dict[str, nn.Module]
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self.settings = settings
+
+    def segment(self, image: Image, sensitivity: float = DEFAULT_SENSITIVITY) -> Proposal:
+        """Mark every lesion whose confidence is at least 1 - ``sensitivity``."""
+        self._check(image)
+        if not 0 <= sensitivity <= 1:
+            raise InputError(f"expected a sensitivity from 0 to 1, got {sensitivity}")
+        return self._segment(image, 1 - sensitivity)
+
+    def outline(self, image: Image, prompt: Prompt) -> Mask:
+        """The one lesion that a box or clicks point at."""
+        self._check(image)
+        if not (prompt.inside or prompt.box):
+            raise InputError("expected a box or a click inside the lesion")
+        for point in (*prompt.inside, *prompt.outside, *(prompt.box or ())):
+            if not all(0 <= index < length for index, length in zip(point, image.voxels.shape, strict=True)):
+                raise InputError(f"point {list(point[::-1])} lies outside the image of {image.geometry.size_text}")
+        return self._outline(image, prompt)
+
+    def _check(self, image: Image) -> None:
+        if image.modality is not self.modality:
+            raise InputError(f"model {self.name} is for {self.modality}, but this image is {image.modality}")
+
+    def prepare_from_scratch(self, network: str) -> None:  # noqa: B027
+        """Give a new network any better start than random weights."""
+
+    @abstractmethod
+    def _segment(self, image: Image, threshold: float) -> Proposal: ...
+
+    @abstractmethod
+    def _outline(self, image: Image, prompt: Prompt) -> Mask: ...
+
+    @abstractmethod
+    def examples(self, image: Image, mask: Mask) -> Iterator[tuple[Raster, np.ndarray, np.ndarray]]:
+        """What a labelled case gives to train on: rasters, each with its mask and sites."""
+
+    @abstractmethod
+    def lesson(self, network: str, groups: Sequence[Group], rng: np.random.Generator) -> Lesson: ...
+
+
+def doubt(confidences: Sequence[float], disagreements: Sequence[float]) -> float:
+    """A proposal's uncertainty: half for its most doubtful candidate, half for its least certain outline."""
+    return 0.5 * max((1 - abs(2 * c - 1) for c in confidences), default=0.0) + 0.5 * max(disagreements, default=0.0)

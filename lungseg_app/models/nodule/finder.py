@@ -1,0 +1,104 @@
+"""A small 3-D U-Net that marks likely nodules throughout the lungs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor, nn
+
+from lungseg_app.imaging.components import Window, block, bounds, numbered, size, start
+from lungseg_app.models.layers import conv, conv_block, resized
+from lungseg_app.models.prompts import Point, as_point
+from lungseg_app.models.regions import Raster, Region
+from lungseg_app.models.runtime import probabilities
+
+STRIDE = 2
+LIMITS_HU = (-1024, 300)
+_MULTIPLE = 8
+_SLAB, _OVERLAP = 128, 16
+
+
+class FinderNetwork(nn.Module):
+    """Returns one logit for each cube of 2 x 2 x 2 input voxels."""
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__()
+        top, mid, low = widths
+        self.top = nn.Sequential(conv_block(3, 1, top, 4, STRIDE), conv_block(3, top, top))
+        self.mid = nn.Sequential(conv_block(3, top, mid, 2, 2), conv_block(3, mid, mid), conv_block(3, mid, mid))
+        self.low = nn.Sequential(conv_block(3, mid, low, 2, 2), conv_block(3, low, low), conv_block(3, low, mid))
+        self.mid_up = nn.Sequential(conv_block(3, 2 * mid, mid, 1), conv_block(3, mid, top))
+        self.top_up = nn.Sequential(conv_block(3, 2 * top, top, 1), conv(3, top, 1, 1))
+        nn.init.constant_(self.top_up[-1].get_parameter("bias"), -4.0)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        top = self.top(inputs)
+        mid = self.mid(top)
+        mid = self.mid_up(torch.cat([mid, resized(self.low(mid), mid)], 1))
+        return self.top_up(torch.cat([top, resized(mid, top)], 1))
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A place in the scan, the block that the finder marked around it, and the finder's probability."""
+
+    point: Point
+    window: Window
+    probability: float
+
+
+def finder_input(scan: Raster, region: Region) -> np.ndarray:
+    return (region.sample(scan.voxels, LIMITS_HU)[None] + 600) / 400
+
+
+def find(
+    network: nn.Module, scan: Raster, lungs: tuple[Region, np.ndarray], step_mm: float, floor: float
+) -> list[Candidate]:
+    """Every peak above ``floor`` within the lungs, most likely first."""
+    grid, mask = lungs
+    box = bounds(mask)
+    centre = grid.to_raster(start(box) + (size(box) - 1) / 2)
+    shape = np.ceil(size(box) * grid.step * scan.spacing / step_mm / _MULTIPLE).astype(int) * _MULTIPLE
+    fine = Region(centre, step_mm / scan.spacing, tuple(np.maximum(shape, 2 * _MULTIPLE).tolist()))
+    cells = Region(centre, STRIDE * fine.step, tuple(length // STRIDE for length in fine.shape))
+    inside = Region(grid.to_crop(centre), cells.step / grid.step, cells.shape).sample(mask) > 0.5
+    heat = _heat(network, scan, fine) * inside
+
+    peaks = np.argwhere(heat > floor)
+    if len(peaks):
+        peaks = peaks[(heat == ndimage.maximum_filter(heat, 3))[tuple(peaks.T)]]
+    candidates = []
+    taken = np.zeros(heat.shape, bool)
+    last = np.subtract(scan.voxels.shape, 1)
+    for peak in sorted(peaks, key=lambda index: -heat[tuple(index)]):
+        if taken[tuple(peak)]:
+            continue
+        near = block(np.maximum(peak - 20, 0), np.full(3, 41))
+        numbers, _ = numbered(heat[near] > 0.6 * heat[tuple(peak)])
+        blob = numbers == numbers[tuple(peak - start(near))]
+        # A lesser peak on the flank of a greater one is the same lesion.
+        overlaps = (blob & taken[near]).any()
+        taken[near] |= blob
+        if overlaps:
+            continue
+        where = np.argwhere(blob) + start(near)
+        mean = np.average(where, axis=0, weights=heat[tuple(where.T)] ** 2)
+        mean = mean if blob[as_point(mean - start(near))] else peak
+        low, high = (np.rint(cells.to_raster(corner)).clip(0, last) for corner in (where.min(0), where.max(0)))
+        point = as_point(cells.to_raster(mean).clip(0, last))
+        candidates.append(Candidate(point, block(low, high - low + 1), float(heat[tuple(peak)])))
+    return candidates
+
+
+def _heat(network: nn.Module, scan: Raster, fine: Region) -> np.ndarray:
+    """Overlapping slabs bound the memory that a long scan takes."""
+    slabs = []
+    for first in range(0, fine.shape[0], _SLAB):
+        low, high = max(0, first - _OVERLAP), min(fine.shape[0], first + _SLAB + _OVERLAP)
+        centre = np.array([fine.to_raster(np.full(3, (low + high - 1) / 2))[0], *fine.centre[1:]])
+        slab = Region(centre, fine.step, (high - low, *fine.shape[1:]))
+        heat = probabilities(network, finder_input(scan, slab)[None])[0, 0]
+        slabs.append(heat[(first - low) // STRIDE :][: _SLAB // STRIDE])
+    return np.concatenate(slabs)

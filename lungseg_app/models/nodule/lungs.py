@@ -1,0 +1,63 @@
+"""Where in a CT to look for nodules."""
+
+import numpy as np
+from scipy import ndimage
+
+from lungseg_app.errors import InputError
+from lungseg_app.models.regions import Raster, Region
+
+STEP_MM = 4.0
+CLOSING_MM = 20.0
+RIM_MM = 6.0
+SMALL_VIEW_MM = 120.0
+_IN_PLANE = ndimage.generate_binary_structure(2, 1)[None]
+
+
+def check_hounsfield(scan: Raster) -> None:
+    sample = scan.voxels[:, ::2, ::2]
+    low, high = int(sample.min()), int(sample.max())
+    # Padding such as -2048 says nothing about the scale.
+    if not ((sample < -300) & (sample > -1200)).any():
+        raise InputError(
+            f"its values ({low} to {high}) include none of air or lung: "
+            "it is not in Hounsfield units, or there is no lung in it"
+        )
+
+
+def lung_mask(scan: Raster) -> tuple[Region, np.ndarray]:
+    """A coarse grid over the scan, and on it the lungs with the masses and the pleura that border them."""
+    extent_mm = scan.voxels.shape * scan.spacing
+    grid = Region.whole(scan.voxels.shape, tuple(np.ceil(extent_mm / STEP_MM).astype(int).tolist()))
+    if extent_mm[1:].max() < SMALL_VIEW_MM:
+        return grid, np.ones(grid.shape, bool)
+    # Two or three voxels an axis are enough for each coarse one.
+    skip = np.maximum(1, (STEP_MM / 2.5 / scan.spacing).astype(int))
+    thinned = scan.voxels[:: skip[0], :: skip[1], :: skip[2]]
+    coarse = Region(grid.centre / skip, grid.step / skip, grid.shape).sample(thinned, limits=(-1024, 300))
+
+    air = coarse < -400
+    body = ndimage.binary_opening(~air, _IN_PLANE) | ndimage.binary_closing(coarse > -200, _IN_PLANE)
+    enclosed = air & ndimage.binary_fill_holes(body, _IN_PLANE)
+    # Lung that the field of view cuts open is told from the room by its density.
+    parenchyma = ndimage.binary_opening(air & (coarse > -950), _IN_PLANE, iterations=2)
+    lungs = _within_flesh(enclosed | parenchyma, coarse > -250)
+    if _largest_section_cm2(lungs & parenchyma) < 12 and _largest_section_cm2(lungs) < 50:
+        raise InputError("there is no lung in it")
+    # Closing takes in masses, which are not air; stopping short of a full closing leaves a rim of pleura.
+    grown = ndimage.distance_transform_edt(~lungs) * STEP_MM <= CLOSING_MM
+    return grid, grown if grown.all() else ndimage.distance_transform_edt(grown) * STEP_MM > CLOSING_MM - RIM_MM
+
+
+def _largest_section_cm2(mask: np.ndarray) -> float:
+    return float(mask.sum(axis=(1, 2)).max()) * STEP_MM**2 / 100
+
+
+def _within_flesh(air: np.ndarray, flesh: np.ndarray) -> np.ndarray:
+    """The sizeable parts of ``air`` that mostly border on flesh, as the table's foam and folds of blanket do not."""
+    numbers, count = ndimage.label(air)
+    near = ndimage.maximum_filter(numbers, (1, 5, 5))
+    shell = np.where(air, 0, near).ravel()
+    fleshy = np.bincount(shell, flesh.ravel(), count + 1) >= 0.45 * np.bincount(shell, minlength=count + 1)
+    volumes = np.bincount(numbers.ravel()) * fleshy
+    volumes[0] = 0
+    return (volumes > 0.03 * volumes.max())[numbers]

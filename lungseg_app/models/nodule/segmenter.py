@@ -1,0 +1,122 @@
+"""The CT model: lungs, finder, then WI-U-Net++ on each candidate."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from lungseg_app.imaging import Image, Mask, Modality
+from lungseg_app.imaging.components import Window, deepest, size, start
+from lungseg_app.imaging.orientation import Axial
+from lungseg_app.models import prompts
+from lungseg_app.models.examples import Example, Group
+from lungseg_app.models.lessons import Lesson
+from lungseg_app.models.model import Finding, Proposal, Segmenter, doubt
+from lungseg_app.models.nodule import samples
+from lungseg_app.models.nodule.enhancement import enhance
+from lungseg_app.models.nodule.finder import LIMITS_HU, Candidate, FinderNetwork, find
+from lungseg_app.models.nodule.lungs import check_hounsfield, lung_mask
+from lungseg_app.models.nodule.network import WIUNetPlusPlus
+from lungseg_app.models.outline_lesson import OutlineLesson
+from lungseg_app.models.outlining import Framing, Outliner
+from lungseg_app.models.prompts import Prompt, as_point
+from lungseg_app.models.regions import Raster, Region
+
+PICTURE_CHANNELS = 5
+MAX_CANDIDATES = 300
+
+_COMMON = {
+    "finder": {"widths": [16, 32, 64], "step_mm": 1.0},
+    "enhancement": {"level": -600, "width": 1500, "clip_limit": 2.0, "tiles": 2},
+    "framing": {"size": 32, "margin": 1.4, "padding": 7.0, "first_side": 30.0, "max_side": 160.0, "max_aspect": 1.0},
+}
+
+
+class NoduleSegmenter(Segmenter):
+    name = "wi_unetpp"
+    modality = Modality.CT
+    variants: ClassVar = {
+        "3d": _COMMON | {"outliner": {"dims": 3, "widths": [32, 48, 64, 64, 32], "stride": 2, "detail_width": 16}},
+        "2d": _COMMON | {"outliner": {"dims": 2, "widths": [32, 48, 64, 96, 128], "stride": 1, "detail_width": 16}},
+    }
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        super().__init__(settings)
+        self.networks = {
+            "finder": FinderNetwork(settings["finder"]["widths"]),
+            "outliner": WIUNetPlusPlus(channels=PICTURE_CHANNELS + prompts.CHANNELS, **settings["outliner"]),
+        }
+        mirrors = ((-1, -2), (-1, -3), (-2, -3))
+        self.outliner = Outliner(self.networks["outliner"], Framing(**settings["framing"]), self._picture, mirrors)
+
+    def _picture(self, scan: Raster, region: Region) -> np.ndarray:
+        """The paper's three channels, then the crop's scale and where the scanner's own slices lie in it."""
+        channels = np.empty((PICTURE_CHANNELS, *region.shape), np.float32)
+        channels[:3] = enhance(region.sample(scan.voxels, LIMITS_HU), **self.settings["enhancement"])
+        channels[3] = np.log(2 * region.step[-1] * scan.spacing[-1])
+        channels[4] = (np.cos(2 * np.pi * region.positions()[0]) * np.clip(1 - 2 * region.step[0], 0, 1))[:, None, None]
+        return channels
+
+    def candidates(self, scan: Raster, floor: float) -> list[Candidate]:
+        found = find(self.networks["finder"], scan, lung_mask(scan), self.settings["finder"]["step_mm"], floor)
+        return found[:MAX_CANDIDATES]
+
+    def second_look(self, scan: Raster, candidate: Candidate) -> float:
+        """How sure the outliner is of a nodule there when nobody has clicked."""
+        region = self.outliner.framing.around(candidate.window, scan.spacing)
+        return self.outliner.look(scan, region, Prompt()).confidence
+
+    def _segment(self, image: Image, threshold: float) -> Proposal:
+        axial, scan = _axial(image)
+        voxels = np.zeros(image.voxels.shape, bool)
+        marked = axial.turn(voxels)
+        findings, confidences, disagreements = [], [], []
+        for candidate in self.candidates(scan, floor=0.1):
+            if marked[candidate.point]:
+                continue
+            confidences.append(candidate.probability)
+            if confidences[-1] < threshold:
+                continue
+            region = self.outliner.framing.around(candidate.window, scan.spacing)
+            outline = self.outliner.settle(scan, Prompt(inside=(candidate.point,)), region)
+            if not outline.is_empty:
+                marked[outline.mask.window] |= outline.mask.values
+                centre = start(outline.mask.window) + deepest(outline.mask.values, scan.spacing)
+                findings.append(Finding(as_point(axial.turn_point_back(centre)), confidences[-1]))
+                disagreements.append(outline.uncertainty)
+        return Proposal(Mask(voxels, image.geometry), tuple(findings), doubt(confidences, disagreements))
+
+    def _outline(self, image: Image, prompt: Prompt) -> Mask:
+        axial, scan = _axial(image)
+        lesion = self.outliner.outline(scan, prompt.mapped(axial.turn_point)).mask
+        mask = Mask.empty(image.geometry)
+        axial.turn(mask.voxels)[lesion.window] = lesion.values
+        return mask
+
+    def examples(self, image: Image, mask: Mask) -> Iterator[tuple[Raster, np.ndarray, np.ndarray]]:
+        axial, scan = _axial(image)
+        grid, lungs = lung_mask(scan)
+        sites = grid.to_raster(np.argwhere(lungs[::2, ::2, ::2]) * 2).astype(np.int16)
+        yield scan, axial.turn(mask.voxels), sites
+
+    def lesson(self, network: str, groups: Sequence[Group], rng: np.random.Generator) -> Lesson:
+        if network == "finder":
+            return samples.FinderLesson(groups, self.settings["finder"]["step_mm"], rng)
+        return OutlineLesson(self.outliner, groups, samples.view, self._decoys, rng)
+
+    def _decoys(self, example: Example) -> list[Window]:
+        """The finder's likeliest false marks in an example."""
+        scan, numbers = example.open()
+        false = [c.window for c in self.candidates(scan, floor=0.05) if not numbers[_widened(c.window)].any()]
+        return false[: 2 + len(example.sites) // 100]
+
+
+def _widened(window: Window) -> Window:
+    return tuple(slice(max(0, a - 2), a + n + 2) for a, n in zip(start(window), size(window), strict=True))
+
+
+def _axial(image: Image) -> tuple[Axial, Raster]:
+    axial = Axial.of(image.geometry)
+    scan = Raster(axial.turn(image.voxels), image.geometry.spacing[list(axial.order)])
+    check_hounsfield(scan)
+    return axial, scan

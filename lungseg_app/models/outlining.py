@@ -1,0 +1,167 @@
+"""Outlining one lesion: crop, predict, re-frame, take in clicks, paste back. Shared by both models."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import nn
+
+from lungseg_app.imaging.components import Window, bounds, middle, numbered, size, start
+from lungseg_app.models.prompts import Point, Prompt, prompt_channels
+from lungseg_app.models.regions import Patch, Raster, Region
+from lungseg_app.models.runtime import probabilities
+
+MAX_REFRAMINGS = 4
+MAX_CLICK_PASSES = 6
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How a crop is scaled to a lesion. Lengths are in the raster's units."""
+
+    size: int
+    margin: float
+    padding: float
+    first_side: float
+    max_side: float
+    max_aspect: float
+
+    def sides(self, extent: np.ndarray) -> np.ndarray:
+        sides = np.minimum(self.margin * extent + self.padding, self.max_side)
+        return np.maximum(sides, sides.max() / self.max_aspect)
+
+    def region(self, centre: np.ndarray, sides: np.ndarray | float, spacing: np.ndarray) -> Region:
+        return Region.covering(centre, sides / spacing, (self.size,) * len(spacing))
+
+    def around(self, window: Window, spacing: np.ndarray) -> Region:
+        return self.region(middle(window), self.sides(size(window) * spacing), spacing)
+
+    def start(self, prompt: Prompt, spacing: np.ndarray) -> Region:
+        """The first crop: around the box, or of a usual size around the first click."""
+        if prompt.box:
+            return self.around(tuple(slice(a, b + 1) for a, b in zip(*prompt.box, strict=True)), spacing)
+        return self.region(np.array(prompt.inside[0], float), self.first_side, spacing)
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """One lesion's probabilities on the raster, zero away from it."""
+
+    probability: Patch
+    region: Region
+    uncertainty: float = 0.0
+
+    @property
+    def mask(self) -> Patch:
+        return Patch(self.probability.window, self.probability.values > 0.5)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.mask.values.any()
+
+    @property
+    def confidence(self) -> float:
+        """The mean probability of the lesion's surer half."""
+        inside = self.probability.values[self.mask.values]
+        return float(inside[inside >= np.median(inside)].mean()) if inside.size else float(self.probability.values.max())
+
+    def holds(self, point: Point) -> bool:
+        return bool(self.mask.within(tuple(slice(x, x + 1) for x in point)).item())
+
+
+@dataclass(frozen=True, eq=False)
+class Outliner:
+    """``picture`` gives the network's image channels for a crop. ``mirrors`` are the flips that it averages over."""
+
+    network: nn.Module
+    framing: Framing
+    picture: Callable[[Raster, Region], np.ndarray]
+    mirrors: tuple[tuple[int, ...], ...]
+
+    def inputs(self, raster: Raster, region: Region, prompt: Prompt, guess: Patch | None = None) -> np.ndarray:
+        return np.concatenate([self.picture(raster, region), prompt_channels(prompt, guess, region)])
+
+    def look(
+        self, raster: Raster, region: Region, prompt: Prompt, guess: Patch | None = None, careful: bool = False
+    ) -> Outline:
+        """One prediction on one crop."""
+        inputs = self.inputs(raster, region, prompt, guess)
+        mirrors = ((), *self.mirrors) if careful else ((),)
+        outputs = probabilities(self.network, np.stack([np.flip(inputs, axes) for axes in mirrors]))
+        views = np.stack([np.flip(output, axes) for output, axes in zip(outputs, mirrors, strict=True)])
+        crop = views[:, 0].mean(axis=0)
+        # How far the heads and the mirrored views disagree, per voxel of lesion.
+        votes = views.reshape(-1, *crop.shape)
+        spread = float(np.abs(votes - crop).mean(axis=0).sum() / (votes.max(axis=0).sum() + 1))
+        return Outline(_one_lesion(region.paste(crop, raster.voxels.shape), prompt, region), region, spread)
+
+    def reframed(self, raster: Raster, outline: Outline, clicks: Sequence[Point] = ()) -> Region:
+        """The crop that suits an outline. Where the lesion reaches the crop's edge, the crop grows that way."""
+        window, inner = outline.mask.window, bounds(outline.mask.values)
+        if outline.is_empty:
+            return outline.region
+        low = start(window) + start(inner)
+        high = low + size(inner)
+        growth = np.ceil(0.25 * size(inner)).astype(int)
+        low = low - growth * ((start(inner) == 0) & (low > 0))
+        high = high + growth * ((start(inner) + size(inner) == size(window)) & (high < raster.voxels.shape))
+        for click in clicks:
+            low, high = np.minimum(low, click), np.maximum(high, np.add(click, 1))
+        return self.framing.around(tuple(map(slice, low, high)), raster.spacing)
+
+    def settle(self, raster: Raster, prompt: Prompt, region: Region | None = None) -> Outline:
+        """Re-centre and re-scale the crop until it fits the lesion, then look carefully."""
+        region = region or self.framing.start(prompt, raster.spacing)
+        for _ in range(MAX_REFRAMINGS):
+            previous, region = region, self.reframed(raster, self.look(raster, region, prompt), prompt.inside)
+            shift = np.abs(region.centre - previous.centre) / (previous.step * previous.shape)
+            if max(np.abs(np.log(region.step / previous.step)).max(), 2 * shift.max()) < 0.2:
+                break
+        return self.look(raster, region, prompt, careful=True)
+
+    def outline(self, raster: Raster, prompt: Prompt) -> Outline:
+        """Start from the box or the first click, then take in each click that the outline still contradicts."""
+        used = Prompt(inside=() if prompt.box else prompt.inside[:1], box=prompt.box)
+        outline = self.settle(raster, used)
+        waiting = [(point, True) for point in prompt.inside[len(used.inside) :]]
+        waiting += [(point, False) for point in prompt.outside]
+        for passes_left in reversed(range(MAX_CLICK_PASSES)):
+            wrong = [click for click in waiting if outline.holds(click[0]) != click[1]]
+            if not wrong:
+                break
+            for click in wrong[:1] if passes_left else wrong:
+                waiting.remove(click)
+                used = used.with_click(*click)
+            region = self.reframed(raster, outline, used.inside)
+            outline = self.look(raster, region, used, outline.probability, careful=True)
+        return _obeying(outline, prompt)
+
+
+def _one_lesion(probability: Patch, prompt: Prompt, region: Region) -> Patch:
+    """Keep the parts that were clicked or, failing that, the largest and most central one."""
+    numbers, count = numbered(probability.values > 0.5)
+    if count < 2:
+        return probability
+    parts = Patch(probability.window, numbers)
+    kept = {int(parts.within(tuple(slice(x, x + 1) for x in point)).item()) for point in prompt.inside} - {0}
+    if not kept:
+        where = np.argwhere(numbers)
+        offsets = (where + start(probability.window) - region.centre) / (region.step * region.shape)
+        kept = {int(np.bincount(numbers[tuple(where.T)], np.exp(-20 * np.square(offsets).sum(axis=1))).argmax())}
+    return Patch(probability.window, np.where(np.isin(numbers, [0, *kept]), probability.values, 0))
+
+
+def _obeying(outline: Outline, prompt: Prompt) -> Outline:
+    """A clicked voxel ends up on the side that was asked, whatever the network thought."""
+    window = outline.probability.window
+    low = np.min([start(window), *prompt.inside], axis=0)
+    high = np.max([start(window) + size(window) - 1, *prompt.inside], axis=0) + 1
+    window = tuple(map(slice, low.tolist(), high.tolist()))
+    values = outline.probability.within(window)
+    for points, value in ((prompt.inside, 1.0), (prompt.outside, 0.0)):
+        for point in points:
+            if (low <= point).all() and (point < high).all():
+                values[tuple(point - low)] = value
+    return replace(outline, probability=Patch(window, values))

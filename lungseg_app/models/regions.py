@@ -1,0 +1,107 @@
+"""Cropping to a network's grid and pasting back, in two or three dimensions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lungseg_app.imaging.components import Window, block, start
+
+
+@dataclass(frozen=True, eq=False)
+class Raster:
+    """A frame or a volume, with its spacing in the units that a model thinks in."""
+
+    voxels: np.ndarray
+    spacing: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    """Values on a block of a raster, zero elsewhere."""
+
+    window: Window
+    values: np.ndarray
+
+    def within(self, window: Window) -> np.ndarray:
+        """The values on another block of the same raster."""
+        result = np.zeros([part.stop - part.start for part in window], self.values.dtype)
+        low = np.maximum(start(window), start(self.window))
+        count = np.minimum(start(window) + result.shape, start(self.window) + self.values.shape) - low
+        if (count > 0).all():
+            result[block(low - start(window), count)] = self.values[block(low - start(self.window), count)]
+        return result
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """An axis-aligned crop: its centre as a raster index, and the raster voxels that one of its own spans."""
+
+    centre: np.ndarray
+    step: np.ndarray
+    shape: tuple[int, ...]
+
+    @classmethod
+    def covering(cls, centre: ArrayLike, extent: ArrayLike, shape: tuple[int, ...]) -> Region:
+        """``extent`` is in raster voxels."""
+        return cls(np.asarray(centre, float), np.asarray(extent, float) / shape, shape)
+
+    @classmethod
+    def whole(cls, raster_shape: tuple[int, ...], shape: tuple[int, ...]) -> Region:
+        return cls.covering(np.subtract(raster_shape, 1) / 2, raster_shape, shape)
+
+    def positions(self) -> list[np.ndarray]:
+        """For each axis, the raster index of every crop voxel."""
+        return [c + (np.arange(n) - (n - 1) / 2) * s for c, s, n in zip(self.centre, self.step, self.shape, strict=True)]
+
+    def to_crop(self, index: ArrayLike) -> np.ndarray:
+        return (np.asarray(index) - self.centre) / self.step + np.subtract(self.shape, 1) / 2
+
+    def to_raster(self, index: ArrayLike) -> np.ndarray:
+        return (np.asarray(index) - np.subtract(self.shape, 1) / 2) * self.step + self.centre
+
+    def window(self, raster_shape: tuple[int, ...]) -> Window:
+        """The raster voxels whose centres the crop covers; never none."""
+        half = self.step * self.shape / 2
+        last = np.subtract(raster_shape, 1)
+        low = np.clip(np.ceil(self.centre - half), 0, last)
+        return block(low, np.clip(np.floor(self.centre + half), low, last) - low + 1)
+
+    def sample(self, voxels: np.ndarray, limits: tuple[float, float] | None = None) -> np.ndarray:
+        """The crop, as float32. Beyond the raster its edge is repeated. ``limits`` clips before interpolating."""
+        return _resample(voxels, self.positions(), self.step, limits)
+
+    def sample_patch(self, patch: Patch) -> np.ndarray:
+        moved = [axis - first + 1 for axis, first in zip(self.positions(), start(patch.window), strict=True)]
+        return _resample(np.pad(patch.values, 1), moved, self.step)
+
+    def paste(self, crop: np.ndarray, raster_shape: tuple[int, ...]) -> Patch:
+        """The crop's values at the raster's voxel centres."""
+        window = self.window(raster_shape)
+        first = self.to_crop(start(window))
+        positions = [a + np.arange(w.stop - w.start) / s for a, w, s in zip(first, window, self.step, strict=True)]
+        return Patch(window, _resample(crop, positions, np.ones(crop.ndim)))
+
+
+def _resample(
+    voxels: np.ndarray, positions: list[np.ndarray], steps: np.ndarray, limits: tuple[float, float] | None = None
+) -> np.ndarray:
+    """Linear interpolation as one matrix product an axis. The kernel widens with the step, against aliasing."""
+    window, matrices = [], []
+    for wanted, step, length in zip(positions, steps, voxels.shape, strict=True):
+        width = max(1.0, 0.7 * step)
+        wanted = np.clip(wanted, 0, length - 1)
+        low, high = max(0, int(wanted[0] - width)), min(length, int(wanted[-1] + width) + 1)
+        weights = np.maximum(0, 1 - np.abs(wanted[:, None] - np.arange(low, high)) / width)
+        window.append(slice(low, high))
+        matrices.append((weights / weights.sum(axis=1, keepdims=True)).astype(np.float32))
+    values = voxels[tuple(window)].astype(np.float32, order="C")
+    if limits:
+        np.clip(values, *limits, out=values)
+    values = (values.reshape(-1, values.shape[-1]) @ matrices[-1].T).reshape(*values.shape[:-1], -1)
+    values = matrices[-2] @ values
+    if values.ndim == 3:
+        values = (matrices[0] @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
+    return values

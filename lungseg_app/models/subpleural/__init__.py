@@ -1,0 +1,1 @@
+"""Subpleural lesions in ultrasound: a global BRN locates them, and a local BRN outlines them."""

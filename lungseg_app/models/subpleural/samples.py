@@ -1,0 +1,96 @@
+"""Training samples for ultrasound: other scanners' versions of a frame, and the global stage's lesson."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from lungseg_app.imaging.components import Window, block, middle, size
+from lungseg_app.models.examples import Example, Group, Urn
+from lungseg_app.models.lessons import Batch, outline_loss
+from lungseg_app.models.regions import Raster, Region
+
+VIEW_SIZE = 192
+
+
+def picture(frame: Raster, region: Region) -> np.ndarray:
+    """One channel, standardised within the crop so that gain hardly matters."""
+    crop = region.sample(frame.voxels)
+    return ((crop - crop.mean()) / (crop.std() + 8))[None]
+
+
+def view(
+    example: Example, number: int, centre: np.ndarray, radius: float, rng: np.random.Generator
+) -> tuple[Raster, np.ndarray]:
+    """A varied square around ``centre``, with its share of one lesion."""
+    frame, numbers = example.open()
+    stretch = rng.lognormal(0, 0.1) ** np.array([1, -1])
+    voxels, truth = _varied(frame.voxels, numbers == number, centre, 2 * radius * stretch / frame.spacing, VIEW_SIZE, rng)
+    return Raster(voxels, np.full(2, 2 * radius / VIEW_SIZE)), truth
+
+
+def decoys(example: Example) -> list[Window]:
+    """Blocks of several sizes that hold no lesion."""
+    frame, numbers = example.open()
+    rng = np.random.default_rng(int(frame.voxels[::16, ::16].sum()))
+    extents = np.minimum(rng.uniform(6, 35, (3, 1)) * rng.uniform(0.7, 1.3, (3, 2)) / frame.spacing, numbers.shape) + 1
+    firsts = rng.uniform((0.05, 0.1), (0.6, 0.9), (3, 2)) * np.maximum(numbers.shape - extents, 0)
+    return [window for window in map(block, firsts, extents) if not numbers[window].any()]
+
+
+def _varied(
+    frame: np.ndarray, mask: np.ndarray, centre: np.ndarray, extent: np.ndarray, side: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """``extent`` pixels around ``centre``, mirrored, turned and shown with other settings on ``side`` pixels."""
+    angle = rng.normal(0, 0.11)
+    turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+    linear = turn @ np.diag(extent[::-1] / side * (rng.choice([-1, 1]), 1))
+    matrix = np.c_[linear, centre[::-1] - linear @ np.full(2, (side - 1) / 2)]
+    grey = frame.astype(np.float32)
+    if (shrink := extent.min() / side) > 1.3:
+        grey = cv2.GaussianBlur(grey, (0, 0), 0.35 * shrink)
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    grey, truth = (
+        cv2.warpAffine(array, matrix, (side, side), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+        for array in (grey, mask.astype(np.float32))
+    )
+    if rng.random() < 0.4:
+        grey += rng.uniform(-1, 1.2) * (grey - cv2.GaussianBlur(grey, (0, 0), rng.uniform(0.8, 2)))
+    if rng.random() < 0.6:
+        # Real tissue is blotchy at every scale.
+        for cells, spread in ((3, 0.25), (int(rng.integers(8, 20)), 0.15), (int(rng.integers(24, 70)), 0.18)):
+            field = rng.standard_normal((cells, int(cells * rng.uniform(0.5, 1)) + 1), np.float32)
+            grey *= np.exp(cv2.resize(field * rng.uniform(0, spread), (side, side), interpolation=cv2.INTER_CUBIC))
+    grey = 255 * (grey.clip(0, 255) / 255) ** rng.lognormal(0, 0.22) * rng.lognormal(0, 0.15)
+    return grey.clip(0, 255), truth
+
+
+class GlobalLesson:
+    """Whole frames, parts of them, and close-ups of their lesions."""
+
+    loss = staticmethod(outline_loss)
+
+    def __init__(self, groups: Sequence[Group], side: int, rng: np.random.Generator, batch: int = 16) -> None:
+        self._frames = Urn(groups, lambda example: [example])
+        self._side, self._rng, self._batch = side, rng, batch
+
+    def draw(self) -> Batch:
+        inputs, target = map(np.stack, zip(*(self._sample() for _ in range(self._batch)), strict=True))
+        return Batch(inputs, target, np.ones(1, np.float32))
+
+    def _sample(self) -> tuple[np.ndarray, np.ndarray]:
+        rng = self._rng
+        example = self._frames.draw(rng)
+        frame, numbers = example.open()
+        shape = np.array(numbers.shape)
+        extent = shape * np.minimum(rng.uniform(0.65, 1.15, 2), 1)
+        centre = extent / 2 + rng.random(2) * (shape - extent) * (0.6, 1)
+        if example.lesions and rng.random() < 0.12:
+            window = example.lesions[rng.integers(len(example.lesions))]
+            extent = np.minimum(np.maximum(size(window) * rng.uniform(1.3, 2.4, 2), 0.2 * shape), shape)
+            centre = np.clip(middle(window) + rng.uniform(-0.1, 0.1, 2) * extent, extent / 2, shape - extent / 2)
+        grey, truth = _varied(frame.voxels, numbers > 0, centre - 0.5, extent, self._side, rng)
+        return picture(Raster(grey, frame.spacing), Region.whole(grey.shape, grey.shape)), truth[None]
+
+    def review(self, probability: np.ndarray) -> None:
+        """Frames are drawn afresh each time."""

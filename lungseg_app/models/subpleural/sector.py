@@ -1,0 +1,63 @@
+"""Telling the scan from the screen around it: text, scales, banners and colour bars."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from lungseg_app.imaging.components import Window, bounds, size
+from lungseg_app.models.regions import Raster
+
+UNITS = 100.0
+_WORKING_SIZE = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Sector:
+    """The block of a frame that holds the scan, and which of its pixels belong to it."""
+
+    window: Window
+    inside: np.ndarray
+
+    @classmethod
+    def of(cls, frames: np.ndarray) -> Sector:
+        """One sector for all frames of a clip. A picture in which none stands out is all scan."""
+        frame = frames[:: max(1, len(frames) // 8)].max(axis=0)
+        inside = _scanned(frame)
+        # Sizes are judged against the picture, so they are judged again without the margins.
+        window = bounds(inside)
+        if inside[window].size < 0.8 * inside.size:
+            inside[window] &= _scanned(frame[window])
+            window = bounds(inside)
+        return cls(window, inside[window])
+
+    def raster(self, frame: np.ndarray, pixel_size: np.ndarray) -> Raster:
+        """The scan alone. Its longer side is 100 units, since most frames come without a pixel size."""
+        return Raster(frame[self.window] * self.inside, pixel_size * UNITS / (size(self.window) * pixel_size).max())
+
+
+def _scanned(frame: np.ndarray) -> np.ndarray:
+    """The convex hull of the broad, textured parts of a frame."""
+    skip = max(1, round(max(frame.shape) / _WORKING_SIZE))
+    grey = np.ascontiguousarray(frame[::skip, ::skip])
+    width = 2 * round(0.012 * max(grey.shape)) + 3
+    square = np.ones((width, width), np.uint8)
+    # A banner is flat: near each of its pixels, even between its letters, lies a patch of one grey.
+    flat = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) == 0
+    flat = cv2.morphologyEx(flat.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 2 * width + 1), np.uint8))
+    flat = cv2.dilate(flat, np.ones((3, 3), np.uint8))
+    lit = (cv2.medianBlur(grey, 3) > min(float(np.quantile(grey, 0.02)), 40) + 2) & (flat == 0)
+    broad = cv2.morphologyEx(lit.view(np.uint8), cv2.MORPH_OPEN, square, borderType=cv2.BORDER_CONSTANT, borderValue=0)
+    count, numbers, boxes, _ = cv2.connectedComponentsWithStats(broad)
+    areas = boxes[1:, cv2.CC_STAT_AREA]
+    if count == 1 or areas.max() < 0.02 * grey.size:
+        return np.ones(frame.shape, bool)
+    # Shadows and fluid cut a scan into pieces; a lesser piece counts if it lies above or below the largest.
+    left, _, across = boxes[1 + areas.argmax(), :3]
+    middles = boxes[1:, 0] + boxes[1:, 2] / 2
+    kept = (areas > 0.12 * areas.max()) | ((areas > 0.03 * areas.max()) & (middles > left) & (middles < left + across))
+    hull = cv2.convexHull(cv2.findNonZero(np.concatenate([[0], kept]).astype(np.uint8)[numbers]))
+    inside = cv2.dilate(cv2.fillConvexPoly(np.zeros_like(grey), hull, (1,)), np.ones((3, 3), np.uint8))
+    return inside.repeat(skip, 0).repeat(skip, 1)[: frame.shape[0], : frame.shape[1]].astype(bool)

@@ -1,0 +1,57 @@
+"""A model on disk: one safetensors file for each network, and a JSON card."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lungseg_app.errors import InputError
+from lungseg_app.imaging.files import blaming, replacing
+
+FORMAT_VERSION = 1
+CARD = "card.json"
+SHIPPED = Path(__file__).parent / "shipped"
+
+
+@dataclass(frozen=True)
+class Run:
+    """One stretch of training of one network."""
+
+    network: str
+    steps: int
+    minutes: float
+    command: str
+
+
+@dataclass(frozen=True)
+class Card:
+    """``data`` holds, by studies folder, its origin and the digest of each label that was trained on."""
+
+    model: str
+    settings: dict[str, Any]
+    parent: str | None = None
+    runs: tuple[Run, ...] = ()
+    data: dict[str, Any] = field(default_factory=dict)
+    scores: dict[str, Any] = field(default_factory=dict)
+    credits: tuple[str, ...] = ()
+    limits: tuple[str, ...] = ()
+
+    def steps(self, network: str) -> int:
+        return sum(run.steps for run in self.runs if run.network == network)
+
+    @classmethod
+    def read(cls, folder: Path) -> Card:
+        if not (folder / CARD).is_file():
+            raise InputError(f"{folder} holds no model: there is no {CARD}")
+        with blaming(f"{folder.name}/{CARD}"):
+            fields = json.loads((folder / CARD).read_text("utf-8"))
+            if (version := fields.pop("format_version")) != FORMAT_VERSION:
+                raise InputError(f"it has format {version}, and this Lungseg reads format {FORMAT_VERSION}")
+            lists = {"runs": tuple(Run(**run) for run in fields["runs"])}
+            return cls(**fields | lists | {key: tuple(fields[key]) for key in ("credits", "limits")})
+
+    def write(self, folder: Path) -> None:
+        with replacing(folder / CARD) as path:
+            path.write_text(json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=1) + "\n", "utf-8")

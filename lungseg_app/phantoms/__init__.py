@@ -1,0 +1,1 @@
+"""Simulators that make labelled images to train and test on."""

@@ -1,0 +1,1 @@
+"""The nodule paper's chest phantom, a scanner for it, and nodules placed in real lung."""

@@ -1,0 +1,138 @@
+"""Writing simulated cases as a labelled studies folder."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from lungseg_app.datasets import ORIGIN, read_dataset
+from lungseg_app.errors import InputError
+from lungseg_app.export.tables import write_table
+from lungseg_app.imaging import Geometry, Image, Mask, Modality
+from lungseg_app.imaging.dicom_writer import write_ct_series
+from lungseg_app.imaging.files import blaming, write_image
+from lungseg_app.imaging.labels import mask_ending, write_mask
+from lungseg_app.imaging.pictures import to_grey, write_still
+from lungseg_app.imaging.volumes import write_volume
+from lungseg_app.phantoms.ct import scanner
+from lungseg_app.phantoms.ct.chest import Chest, Design
+from lungseg_app.phantoms.ct.implant import implant
+from lungseg_app.phantoms.ct.nodule import Nodule
+from lungseg_app.phantoms.ultrasound.implant import cut_textures
+from lungseg_app.phantoms.ultrasound.simulator import Simulator
+from lungseg_app.store import table
+from lungseg_app.store.folder import FINAL_LABELS
+
+_NODULE_COLUMNS = ("id", "nodule", "type", "i", "j", "k", "diameter_mm", "volume_mm3", "hounsfield")
+
+
+class _Folder:
+    def __init__(self, path: Path, origin: str) -> None:
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise InputError(f"{path} is not an empty folder; simulate into a new one")
+        self.path, self._origin = path, origin
+        self._cases: list[dict[str, object]] = []
+        self._nodules: list[dict[str, object]] = []
+
+    def file(self, relative: Path | str) -> Path:
+        (self.path / relative).parent.mkdir(parents=True, exist_ok=True)
+        return self.path / relative
+
+    def add(self, name: str, ending: str, image: Image, mask: Mask, nodules: Sequence[Nodule] = (), **row: object) -> None:
+        write_mask(mask, self.file(FINAL_LABELS / f"{name}{mask_ending(name + ending, image)}"))
+        self._cases.append({"id": name, **row})
+        for number, nodule in enumerate(nodules, 1):
+            k, j, i = (nodule.centre_mm / image.geometry.spacing).tolist()
+            cells = (name, number, nodule.type, i, j, k, nodule.diameter_mm, nodule.volume_mm3, nodule.hounsfield)
+            self._nodules.append(dict(zip(_NODULE_COLUMNS, cells, strict=True)))
+
+    def close(self) -> int:
+        write_table(self.path / table.NAME, list(self._cases[0]), self._cases)
+        if self._nodules:
+            write_table(self.path / "nodules.csv", _NODULE_COLUMNS, self._nodules)
+        (self.path / ORIGIN).write_text(f"{self._origin}\n", "utf-8")
+        return len(self._cases)
+
+
+def _real(folder: Path | None, modality: Modality) -> Iterator[tuple[str, Image, Mask]]:
+    found = folder is None
+    for case in read_dataset(folder).cases if folder else ():
+        image, mask = case.read()
+        if image.modality is modality:
+            found = True
+            yield case.patient, image, mask
+    if not found:
+        raise InputError(f"{folder} holds no labelled {modality} case")
+
+
+def simulate_ultrasound(
+    out: Path, origin: str, seed: int, count: int, frames: int, size: int, textures: Path | None, backgrounds: Path | None
+) -> int:
+    folder = _Folder(out, origin)
+    cut = cut_textures((image.voxels[0], mask.voxels[0]) for _, image, mask in _real(textures, Modality.ULTRASOUND))
+    healthy = [image.voxels[0] for _, image, mask in _real(backgrounds, Modality.ULTRASOUND) if not mask.voxels.any()]
+    simulator = Simulator(size, cut, healthy)
+    for number in tqdm(range(count), unit="case", disable=None):
+        clip, name = simulator.clip((seed, number), frames), f"us-{seed}-{number:05}"
+        geometry = Geometry.of_frames(clip.masks.shape, (clip.pixel_mm, clip.pixel_mm) if clip.pixel_mm else None)
+        image = Image(to_grey(clip.frames.reshape(*geometry.shape, -1)), geometry, Modality.ULTRASOUND)
+        ending = ".png" if frames == 1 else ".nrrd"
+        if frames == 1:
+            write_still(clip.frames[0], folder.file(name + ending))
+        else:
+            write_image(image, folder.file(name + ending))
+        folder.add(name, ending, image, Mask(clip.masks, geometry), patient=name, pixel_mm=clip.pixel_mm, probe=clip.probe)
+    return folder.close()
+
+
+def simulate_phantoms(
+    out: Path,
+    origin: str,
+    seed: int,
+    count: int,
+    design: Design,
+    scans: int,
+    kv: int | None,
+    noise_index: float | None,
+    dicom: bool,
+) -> int:
+    """Settings that are not given are drawn from the paper's 64, none twice before all have been used."""
+    folder = _Folder(out, origin)
+    protocols = [
+        scanner.Protocol(kv or voltage, noise if noise_index is None else noise_index)
+        for voltage in scanner.VOLTAGES
+        for noise in scanner.NOISE_INDICES
+    ]
+    geometry = Geometry.upright(design.shape, design.spacing)
+    for layout in tqdm(range(count), unit="phantom", disable=None):
+        rng = np.random.default_rng((seed, layout))
+        chest, patient = Chest(design, rng), f"phantom-{seed}-{layout:03}"
+        for number, choice in enumerate(np.resize(rng.permutation(len(protocols)), scans)):
+            protocol, name = protocols[choice], patient + (f"-scan{number + 1:02}" if scans > 1 else "")
+            image = Image(scanner.scan(chest.hounsfield, design.spacing, protocol, rng), geometry, Modality.CT)
+            ending = ".dcm" if dicom else ".nii.gz"
+            if dicom:
+                write_ct_series(image, out / name, patient, protocol.kv)
+            else:
+                write_image(image, folder.file(name + ending))
+            shares = np.rint(255 * chest.fractions).astype(np.uint8)
+            write_volume(shares, geometry, folder.file(f"labels/fraction/{name}.nrrd"))
+            mask = Mask(chest.fractions >= 0.5, geometry)
+            folder.add(name, ending, image, mask, chest.nodules, patient=patient, **vars(protocol))
+    return folder.close()
+
+
+def simulate_implants(
+    out: Path, origin: str, seed: int, count: int, diameters_mm: tuple[float, float], backgrounds: Path
+) -> int:
+    """``count`` blocks from each labelled scan. A block keeps its scan's patient."""
+    folder, rng = _Folder(out, origin), np.random.default_rng(seed)
+    for scan, (patient, image, mask) in enumerate(tqdm(_real(backgrounds, Modality.CT), unit="scan", disable=None)):
+        for number in range(count):
+            with blaming(patient):
+                block, marked, nodule = implant(image, mask, float(np.exp(rng.uniform(*np.log(diameters_mm)))), rng)
+            name = f"implant-{seed}-{scan:03}-{number:03}"
+            write_image(block, folder.file(f"{name}.nii.gz"))
+            folder.add(name, ".nii.gz", block, marked, [nodule], patient=patient)
+    return folder.close()

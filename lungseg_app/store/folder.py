@@ -1,0 +1,147 @@
+"""Finding the cases in a folder of users' files. Nothing here writes."""
+
+import os
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+
+from lungseg_app.errors import InputError
+from lungseg_app.imaging import Geometry, Image, Modality, dicom
+from lungseg_app.imaging.files import blaming, read_image, split_ending
+from lungseg_app.store.table import Row, read_table
+
+FINAL_LABELS = Path("labels", "final")
+
+
+@dataclass(frozen=True)
+class Source:
+    """The file, or the files of one series, that hold a case."""
+
+    id: str
+    files: tuple[Path, ...]
+    row: Row = field(default_factory=Row)
+    dicom_patient: str | None = None
+
+    @property
+    def patient(self) -> str:
+        return self.row.patient or self.dicom_patient or self.id
+
+    def read(self) -> Image:
+        image = read_image(self.files)
+        size = self.row.pixel_mm
+        if size and image.modality is Modality.ULTRASOUND and not image.geometry.calibrated:
+            return replace(image, geometry=Geometry.of_frames(image.geometry.shape, (size, size)))
+        return image
+
+
+@dataclass(frozen=True)
+class Listing:
+    sources: list[Source]
+    problems: list[str]
+
+
+def discover(path: Path) -> Listing:
+    """The cases in a file or below a folder, in a stable order, and the files that could not be placed."""
+    if not path.exists():
+        raise InputError(f"{path}: there is no such file or folder")
+    root = path if path.is_dir() else path.parent
+    table = read_table(root)
+    problems: list[str] = []
+    if path.is_dir():
+        found = [source for files in _folders(path) for source in _sources(files, problems)]
+    else:
+        found = _sources([path], problems) or ([] if problems else [Source(_stem(path), (path,))])
+        found = [replace(source, id=_stem(path)) for source in found]
+    sources = [replace(source, row=table.get(source.id, Row())) for source in make_unique(found)]
+    return Listing(sources, problems)
+
+
+def label_files(folder: Path) -> dict[str, list[Path]]:
+    """The masks in a folder, by case id."""
+    found = defaultdict(list)
+    for path in sorted(folder.iterdir()) if folder.is_dir() else []:
+        if split_ending(path.name)[1] and not path.name.startswith("."):
+            found[_stem(path)].append(path)
+    return dict(found)
+
+
+def make_unique(sources: list[Source]) -> list[Source]:
+    """Of cases whose ids differ by case at most, the first keeps its id and the others get -2, -3, ..."""
+    wanted = {source.id.casefold() for source in sources}
+    taken: set[str] = set()
+    unique = []
+    for source in sources:
+        name = free_id(source.id, taken | wanted) if source.id.casefold() in taken else source.id
+        taken.add(name.casefold())
+        unique.append(replace(source, id=name))
+    return unique
+
+
+def free_id(wanted: str, taken_casefolded: set[str]) -> str:
+    name, number = wanted, 1
+    while name.casefold() in taken_casefolded:
+        number += 1
+        name = f"{wanted}-{number}"
+    return name
+
+
+def _stem(path: Path) -> str:
+    return unicodedata.normalize("NFC", split_ending(path.name)[0])
+
+
+def _folders(root: Path) -> Iterator[list[Path]]:
+    for folder, children, names in os.walk(root):
+        children[:] = sorted(name for name in children if name[0] != "." and name not in ("labels", "__MACOSX"))
+        yield [Path(folder, name) for name in sorted(names) if name[0] != "."]
+
+
+def _sources(files: list[Path], problems: list[str]) -> list[Source]:
+    """The cases among the files of one folder."""
+    sources = []
+    series: dict[_Header, list[Path]] = defaultdict(list)
+    for path in files:
+        if split_ending(path.name)[1] not in ("", ".dcm"):
+            sources.append(Source(_stem(path), (path,)))
+            continue
+        try:
+            with blaming(path.name):
+                status = path.stat()
+                header = _header(path, status.st_size, status.st_mtime_ns) if path.is_file() else None
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        if header and header.series:
+            series[header].append(path)
+        elif header:
+            sources.append(Source(_stem(path), (path,), dicom_patient=header.patient))
+    for header, paths in series.items():
+        name = unicodedata.normalize("NFC", paths[0].resolve().parent.name)
+        name = name if len(series) == 1 else f"{name}-series{header.number}"
+        sources.append(Source(name, tuple(paths), dicom_patient=header.patient))
+    return sources
+
+
+@dataclass(frozen=True)
+class _Header:
+    """``series`` is set for a CT slice only: any other file is a case by itself."""
+
+    patient: str | None
+    series: str | None
+    number: str
+
+
+@lru_cache(maxsize=200_000)
+def _header(path: Path, _size: int, _modified: int) -> _Header | None:
+    """None for what is no case: other files, scouts, reports, segmentations and directories."""
+    if not dicom.looks_like_dicom(path):
+        return None
+    header = dicom.read_header(path)
+    modality = header.get("Modality")
+    if modality in (None, "SEG", "SR", "PR", "KO", "RTSTRUCT") or "LOCALIZER" in header.get("ImageType", []):
+        return None
+    is_slice = modality != "US" and int(header.get("NumberOfFrames") or 1) == 1
+    series = str(header.get("SeriesInstanceUID")) if is_slice else None
+    return _Header(str(header.get("PatientID") or "") or None, series, str(header.get("SeriesNumber") or ""))
