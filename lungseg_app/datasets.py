@@ -1,30 +1,65 @@
-"""A studies folder's labelled cases, read without changing anything in it."""
+"""A studies folder's labelled cases and live models. A folder that was never served or trained is only read."""
 
-from functools import partial
+import logging
+from functools import cache, partial
 from pathlib import Path
 
 from lungseg_app.errors import InputError
-from lungseg_app.imaging import Image, Mask
+from lungseg_app.imaging import Image, Mask, Modality
 from lungseg_app.imaging.labels import read_mask
 from lungseg_app.learning.dataset import Dataset, Labelled
-from lungseg_app.store.folder import Source, discover, label_files
+from lungseg_app.models import catalogue
+from lungseg_app.models.model import Segmenter
+from lungseg_app.models.weights import SHIPPED
+from lungseg_app.store.database import STATE, Database
+from lungseg_app.store.folder import Source, discover, file_stem, label_files
+from lungseg_app.store.labels import FINAL
+from lungseg_app.store.versions import Versions
+from lungseg_app.workspace import Workspace
 
 ORIGIN = "simulated.txt"
+log = logging.getLogger(__name__)
 
 
-def read_dataset(folder: Path, tag: str = "final") -> Dataset:
+def read_dataset(folder: Path, tag: str = FINAL) -> Dataset:
     if not folder.is_dir():
         raise InputError(f"{folder}: there is no such folder")
-    labels = label_files(folder / "labels" / tag)
+    if tag == FINAL and (folder / STATE).is_dir():
+        return Workspace(folder).dataset()
+    listing, labels = discover(folder), label_files(folder / "labels" / tag)
     cases = [
-        Labelled(source.id, source.patient, partial(_read, source, labels[source.id]), source.row.columns)
-        for source in discover(folder).sources
-        if source.id in labels
+        Labelled(source.id, source.patient, partial(_read, source, labels.pop(stem)), source.row.columns)
+        for source in listing.sources
+        if (stem := file_stem(source.id)) in labels
     ]
+    for problem in (
+        *listing.problems,
+        *(f"{paths[0].name}: no image has this mask's name" for paths in labels.values()),
+    ):
+        log.warning("Left out: %s", problem)
     origin = (folder / ORIGIN).read_text("utf-8").strip() if (folder / ORIGIN).is_file() else None
     return Dataset(folder.resolve().name, cases, origin=origin)
 
 
 def _read(source: Source, labels: list[Path]) -> tuple[Image, Mask]:
-    image = source.read()
-    return image, read_mask(max(labels, key=lambda path: path.stat().st_mtime_ns), image)
+    image, path = source.read(), max(labels, key=lambda path: path.stat().st_mtime_ns)
+    return image, read_mask(path, image, name=str(Path(*path.parts[-3:])))
+
+
+class Models:
+    """The models in force for a folder: ``weights`` if given, else its live versions, else the shipped ones."""
+
+    def __init__(self, studies: Path, weights: Path | None = None) -> None:
+        self._chosen = catalogue.load(weights) if weights else None
+        self._versions = Versions(Database(studies)) if (studies / STATE).is_dir() else None
+
+    def suited_to(self, modality: Modality) -> Segmenter:
+        return self.named(catalogue.name_for(modality))
+
+    def named(self, name: str) -> Segmenter:
+        if self._chosen and self._chosen.name == name:
+            return self._chosen
+        return _loaded(self._versions.folder(name, self._versions.live(name)) if self._versions else SHIPPED / name)
+
+
+_loaded = cache(catalogue.load)

@@ -7,11 +7,11 @@ import numpy as np
 from tqdm import tqdm
 
 from lungseg_app.datasets import ORIGIN, read_dataset
-from lungseg_app.errors import InputError
+from lungseg_app.errors import InputError, naming
 from lungseg_app.export.tables import write_table
 from lungseg_app.imaging import Geometry, Image, Mask, Modality
 from lungseg_app.imaging.dicom_writer import write_ct_series
-from lungseg_app.imaging.files import blaming, write_image
+from lungseg_app.imaging.files import write_image
 from lungseg_app.imaging.labels import mask_ending, write_mask
 from lungseg_app.imaging.pictures import to_grey, write_still
 from lungseg_app.imaging.volumes import write_volume
@@ -22,15 +22,14 @@ from lungseg_app.phantoms.ct.nodule import Nodule
 from lungseg_app.phantoms.ultrasound.implant import cut_textures
 from lungseg_app.phantoms.ultrasound.simulator import Simulator
 from lungseg_app.store import table
-from lungseg_app.store.folder import FINAL_LABELS
+from lungseg_app.store.folder import FINAL_LABELS, create_empty
 
 _NODULE_COLUMNS = ("id", "nodule", "type", "i", "j", "k", "diameter_mm", "volume_mm3", "hounsfield")
 
 
 class _Folder:
     def __init__(self, path: Path, origin: str) -> None:
-        if path.exists() and (not path.is_dir() or any(path.iterdir())):
-            raise InputError(f"{path} is not an empty folder; simulate into a new one")
+        create_empty(path)
         self.path, self._origin = path, origin
         self._cases: list[dict[str, object]] = []
         self._nodules: list[dict[str, object]] = []
@@ -39,7 +38,9 @@ class _Folder:
         (self.path / relative).parent.mkdir(parents=True, exist_ok=True)
         return self.path / relative
 
-    def add(self, name: str, ending: str, image: Image, mask: Mask, nodules: Sequence[Nodule] = (), **row: object) -> None:
+    def add(
+        self, name: str, ending: str, image: Image, mask: Mask, nodules: Sequence[Nodule] = (), **row: object
+    ) -> None:
         write_mask(mask, self.file(FINAL_LABELS / f"{name}{mask_ending(name + ending, image)}"))
         self._cases.append({"id": name, **row})
         for number, nodule in enumerate(nodules, 1):
@@ -67,7 +68,14 @@ def _real(folder: Path | None, modality: Modality) -> Iterator[tuple[str, Image,
 
 
 def simulate_ultrasound(
-    out: Path, origin: str, seed: int, count: int, frames: int, size: int, textures: Path | None, backgrounds: Path | None
+    out: Path,
+    origin: str,
+    seed: int,
+    count: int,
+    frames: int,
+    size: int,
+    textures: Path | None,
+    backgrounds: Path | None,
 ) -> int:
     folder = _Folder(out, origin)
     cut = cut_textures((image.voxels[0], mask.voxels[0]) for _, image, mask in _real(textures, Modality.ULTRASOUND))
@@ -82,7 +90,9 @@ def simulate_ultrasound(
             write_still(clip.frames[0], folder.file(name + ending))
         else:
             write_image(image, folder.file(name + ending))
-        folder.add(name, ending, image, Mask(clip.masks, geometry), patient=name, pixel_mm=clip.pixel_mm, probe=clip.probe)
+        folder.add(
+            name, ending, image, Mask(clip.masks, geometry), patient=name, pixel_mm=clip.pixel_mm, probe=clip.probe
+        )
     return folder.close()
 
 
@@ -130,7 +140,7 @@ def simulate_implants(
     folder, rng = _Folder(out, origin), np.random.default_rng(seed)
     for scan, (patient, image, mask) in enumerate(tqdm(_real(backgrounds, Modality.CT), unit="scan", disable=None)):
         for number in range(count):
-            with blaming(patient):
+            with naming(patient):
                 block, marked, nodule = implant(image, mask, float(np.exp(rng.uniform(*np.log(diameters_mm)))), rng)
             name = f"implant-{seed}-{scan:03}-{number:03}"
             write_image(block, folder.file(f"{name}.nii.gz"))

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from lungseg_app.cli import learn, simulate
+from lungseg_app.cli import evaluate, importing, learn, simulate, use
 from lungseg_app.errors import InputError, TrainingError
 
 app = typer.Typer(
@@ -14,9 +14,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (learn.train,):
+for command in (use.segment, use.serve, evaluate.evaluate, learn.train, learn.models):
     app.command()(command)
 app.add_typer(simulate.app, name="simulate")
+app.add_typer(importing.app, name="import")
 
 
 def main() -> None:

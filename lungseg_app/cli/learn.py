@@ -8,17 +8,21 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from lungseg_app.cli.common import Seed, command_line
+from lungseg_app.cli.common import Seed, Studies, command_line
 from lungseg_app.errors import InputError
 
 
 def train(
-    studies: Annotated[list[Path], Argument(metavar="STUDIES...", help="Labelled folders. The first gets the new version.")],
+    studies: Annotated[
+        list[Path], Argument(metavar="STUDIES...", help="Labelled folders. The first gets the new version.")
+    ],
     model: Annotated[str, Option(help="brn or wi_unetpp.")],
-    minutes: Annotated[float, Option(help="Training time, shared by the model's two networks.")] = 1.0,
-    steps: Annotated[int | None, Option(help="Train each network for this many steps instead.")] = None,
+    minutes: Annotated[float | None, Option(help="The most training time, for both networks.  [default: 1]")] = None,
+    steps: Annotated[int | None, Option(help="Train each network for this many steps.")] = None,
     from_scratch: Annotated[bool, Option("--from-scratch", help="Start anew, not from the current version.")] = False,
-    variant: Annotated[str | None, Option(help="From scratch: resnet18 or vgg16 for brn, 3d or 2d for wi_unetpp.")] = None,
+    variant: Annotated[
+        str | None, Option(help="From scratch: resnet18 or vgg16 for brn, 3d or 2d for wi_unetpp.")
+    ] = None,
     only: Annotated[str | None, Option(help="Train one network: global, local, finder or outliner.")] = None,
     weights: Annotated[Path | None, Option(help="Start from the model in this folder.")] = None,
     out: Annotated[Path | None, Option(help="Train on every case and write the model here, not as a version.")] = None,
@@ -30,14 +34,45 @@ def train(
     from lungseg_app.datasets import read_dataset
     from lungseg_app.learning import training
     from lungseg_app.models.weights import SHIPPED
+    from lungseg_app.retraining import retrain
+    from lungseg_app.workspace import Workspace
 
     recipe = training.Recipe(model, minutes, steps, from_scratch, variant, only, rate, seed, command_line())
     weighted = zip(studies, _shares(shares, len(studies)), strict=True)
     datasets = [replace(read_dataset(folder), share=share) for folder, share in weighted]
+    if from_scratch and only and not out:
+        raise InputError("a version needs both networks trained; give --out to train only one from scratch")
     with _progress_bar() as report:
         if out:
-            training.train(recipe, datasets, weights or SHIPPED / model, out, out / ".checkpoints", report)
-    print(f"Wrote {model} to {out}")
+            training.train(recipe, datasets, weights or SHIPPED / model, out, out / ".training", report)
+            outcome = f"Wrote {model} to {out}"
+        else:
+            outcome = retrain(Workspace(studies[0]), recipe, report, datasets[0].share, datasets[1:], weights)
+    print(outcome)
+
+
+def models(
+    studies: Studies,
+    promote: Annotated[tuple[str, int] | None, Option(metavar="MODEL VERSION", help="Make a version live.")] = None,
+    roll_back: Annotated[
+        str | None, Option(metavar="MODEL", help="Go back to the version that was live before.")
+    ] = None,
+) -> None:
+    """List a folder's model versions, promote one, or roll back. A running server follows at once."""
+    from lungseg_app.models import catalogue
+    from lungseg_app.store.database import Database
+    from lungseg_app.store.versions import Versions
+
+    versions = Versions(Database(studies))
+    if promote:
+        versions.promote(catalogue.kind_named(promote[0]).name, promote[1])
+    if roll_back:
+        versions.roll_back(catalogue.kind_named(roll_back).name)
+    for name in catalogue.MODELS:
+        for version in versions.all(name):
+            live = "live" if version.number == versions.live(name) else ""
+            parent = "" if version.parent is None else f"from v{version.parent}: "
+            print(f"{name:<10} v{version.number:<3} {live:<5}{parent}{version.verdict}")
 
 
 def _shares(text: str | None, count: int) -> list[float | None]:

@@ -24,8 +24,12 @@ def ultrasound(
     count: Annotated[int, Option(min=1, help="Cases to make.")] = 20,
     frames: Annotated[int, Option(min=1, max=1000, help="Frames a case; more than one makes clips.")] = 1,
     size: Annotated[int, Option(min=96, max=1024, help="The scan's longer side, in pixels.")] = 288,
-    textures: Annotated[Path | None, Option(help="Labelled real frames to take tissue and lesion texture from.")] = None,
-    backgrounds: Annotated[Path | None, Option(help="Labelled frames of healthy lung to place some lesions in.")] = None,
+    textures: Annotated[
+        Path | None, Option(help="Labelled real frames to take tissue and lesion texture from.")
+    ] = None,
+    backgrounds: Annotated[
+        Path | None, Option(help="Labelled frames of healthy lung to place some lesions in.")
+    ] = None,
     seed: Seed = 0,
 ) -> None:
     """B-mode frames or clips of lung, most with a subpleural lesion."""

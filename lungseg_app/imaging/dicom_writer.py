@@ -10,9 +10,9 @@ from pydicom.valuerep import format_number_as_ds
 from lungseg_app.imaging.image import Image
 
 _UNKNOWN = (
-    "PatientBirthDate PatientSex StudyDate StudyTime StudyID AccessionNumber ReferringPhysicianName "
-    "AcquisitionNumber PositionReferenceIndicator Laterality"
-).split()
+    *("PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
+    *("ReferringPhysicianName", "AcquisitionNumber", "PositionReferenceIndicator", "Laterality"),
+)
 
 
 def write_ct_series(image: Image, folder: Path, patient: str, kv: float | None = None) -> None:

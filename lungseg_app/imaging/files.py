@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lungseg_app.errors import InputError
+from lungseg_app.errors import InputError, naming
 from lungseg_app.imaging import dicom, pictures, volumes
 from lungseg_app.imaging.geometry import Geometry
 from lungseg_app.imaging.image import Image, Modality
@@ -26,10 +26,9 @@ def split_ending(name: str) -> tuple[str, str]:
 def blaming(name: str) -> Iterator[None]:
     """Turn whatever a decoder raises into one line that names the file."""
     try:
-        yield
-    except InputError as error:
-        raise type(error)(f"{name}: {error}") from error
-    except MemoryError:
+        with naming(name):
+            yield
+    except (InputError, MemoryError):
         raise
     except Exception as error:
         lines = [line for line in str(error).splitlines() if line.strip()] or [type(error).__name__]

@@ -46,9 +46,15 @@ class Image(Volume):
 
 @dataclass(frozen=True, eq=False)
 class Mask(Volume):
-    """True inside a lesion. ``frames`` lists the only frames of a clip that were labelled; None means all."""
+    """True inside a lesion. ``frames`` lists the only frames of a clip that were labelled; None: not known."""
 
     frames: tuple[int, ...] | None = None
+
+    @property
+    def labelled_frames(self) -> tuple[int, ...]:
+        """Of a clip. Where it is not known which frames were looked at, the marked ones surely were."""
+        marked = np.flatnonzero(self.voxels.any(axis=(1, 2))).tolist()
+        return self.frames or tuple(marked or range(len(self.voxels)))
 
     @classmethod
     def empty(cls, geometry: Geometry) -> Mask:

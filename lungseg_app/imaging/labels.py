@@ -50,8 +50,21 @@ def read_mask(path: Path, image: Image, segments: Sequence[str] = (), name: str 
             raise InputError(f"expected a mask as {', '.join(volumes.ENDINGS)} or .png")
         file = volumes.read_volume(path)
         voxels = _onto_grid(_marked_in_volume(file, segments, image.modality), file, image)
-        listed = file.header.get(_FRAMES_KEY)
-        return Mask(voxels, image.geometry, None if listed is None else tuple(map(int, listed.split())))
+        return Mask(voxels, image.geometry, _frames(file, image.geometry))
+
+
+def read_own_mask(path: Path, geometry: Geometry) -> Mask:
+    """Read back what ``write_mask`` wrote for an image with the same voxels."""
+    with blaming(path.name):
+        file = volumes.read_volume(path)
+        return Mask(file.layers[..., 0] > 0, geometry, _frames(file, geometry))
+
+
+def _frames(file: volumes.VolumeFile, geometry: Geometry) -> tuple[int, ...] | None:
+    frames = tuple(map(int, file.header.get(_FRAMES_KEY, "").split()))
+    if not all(0 <= frame < geometry.shape[0] for frame in frames):
+        raise InputError(f"its header lists frames that the image, with {geometry.shape[0]}, does not have")
+    return frames or None
 
 
 def _marked_in_picture(values: np.ndarray) -> np.ndarray:
@@ -106,7 +119,9 @@ def _onto_grid(marked: np.ndarray, file: volumes.VolumeFile, image: Image) -> np
     voxels = np.zeros(target.shape, bool)
     if marked.any():
         window = bounds(marked)
-        reach = target.to_index(source.to_world(start(window) - 1 + Geometry(tuple(size(window) + 2), np.eye(4)).corners()))
+        reach = target.to_index(
+            source.to_world(start(window) - 1 + Geometry(tuple(size(window) + 2), np.eye(4)).corners())
+        )
         low = np.floor(reach.min(axis=0)).clip(0, None).astype(int)
         high = np.minimum(np.ceil(reach.max(axis=0)).astype(int) + 1, target.shape)
         if (high > low).all():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
+import math
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -25,22 +26,20 @@ CHECKPOINT_SECONDS = 30.0
 
 @dataclass(frozen=True)
 class Schedule:
-    """Training ends after ``steps`` if given, else after ``seconds``. ``gentle`` keeps the batch statistics."""
+    """Training ends after ``seconds`` or ``steps``, whichever is first. ``gentle`` keeps the batch statistics."""
 
-    seconds: float
     rate: float
-    steps: int | None = None
+    seconds: float = math.inf
+    steps: float = math.inf
     gentle: bool = False
 
     def share_done(self, progress: Progress) -> float:
-        if self.steps is not None:
-            return progress.steps / self.steps
-        return progress.seconds / self.seconds if progress.steps else 0.0
+        return max(progress.steps / self.steps, progress.seconds / self.seconds)
 
     def rate_at(self, progress: Progress) -> float:
         """A short warm-up, a plateau, then a straight line to nearly nothing."""
         done = self.share_done(progress)
-        warm_up = max((progress.steps + 1) / 40, done / 0.1)
+        warm_up = max((progress.steps + 1) / 40, done / 0.1, 1 / self.steps)
         return self.rate * min(warm_up, 1.0, max(0.02, (1 - done) / 0.7))
 
 
@@ -102,7 +101,9 @@ def mixed_precision_is_sound(network: nn.Module, lesson: Lesson) -> bool:
 
 
 def _backward(network: nn.Module, lesson: Lesson, batch: Batch, mixed: bool) -> tuple[float, Tensor]:
-    inputs, target, weight = (torch.from_numpy(a).float().to(device()) for a in (batch.inputs, batch.target, batch.weight))
+    inputs, target, weight = (
+        torch.from_numpy(a).float().to(device()) for a in (batch.inputs, batch.target, batch.weight)
+    )
     with torch.autocast(device().type, torch.bfloat16, enabled=mixed):
         logits = network(channels_last(inputs)).float()
     loss = lesson.loss(logits, target, weight)
@@ -115,7 +116,9 @@ def _save(path: Path, network: nn.Module, optimiser: Optimiser, progress: Progre
     tensors = {f"network/{key}": value for key, value in network.state_dict().items()}
     tensors |= {f"optimiser/{key}": value for key, value in optimiser.tensors().items()}
     with replacing(path) as draft:
-        save_file({k: v.cpu().contiguous() for k, v in tensors.items()}, draft, {"progress": json.dumps(asdict(progress))})
+        save_file(
+            {k: v.cpu().contiguous() for k, v in tensors.items()}, draft, {"progress": json.dumps(asdict(progress))}
+        )
 
 
 def _restore(path: Path, network: nn.Module, optimiser: Optimiser) -> Progress:

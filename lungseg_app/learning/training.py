@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -15,8 +16,7 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from lungseg_app.errors import InputError, TrainingError
-from lungseg_app.imaging.files import blaming
+from lungseg_app.errors import InputError, TrainingError, naming
 from lungseg_app.learning.dataset import Dataset
 from lungseg_app.learning.loop import Progress, Schedule, fit
 from lungseg_app.models import catalogue
@@ -25,6 +25,7 @@ from lungseg_app.models.lessons import Lesson
 from lungseg_app.models.model import Segmenter
 from lungseg_app.models.weights import CARD, Card, Run
 
+DEFAULT_MINUTES = 1.0
 SCRATCH_RATE, RETRAINING_RATE = 6e-3, 3e-4
 
 # Told what is being done, the share of the whole run that is done, and the latest loss.
@@ -33,10 +34,10 @@ Report = Callable[[str, float, float], None]
 
 @dataclass(frozen=True)
 class Recipe:
-    """``minutes`` are split evenly among the networks, and ``steps``, if given, are for each."""
+    """``minutes`` are split evenly among the networks, and ``steps`` are for each. The first limit met ends a run."""
 
     model: str
-    minutes: float = 1.0
+    minutes: float | None = None
     steps: int | None = None
     from_scratch: bool = False
     variant: str | None = None
@@ -50,7 +51,7 @@ class Recipe:
         if self.variant and (self.variant not in variants or not self.from_scratch):
             raise InputError(f"expected a variant ({', '.join(variants)}) trained from scratch, got {self.variant!r}")
         for name, value in (("minutes", self.minutes), ("steps", self.steps), ("rate", self.rate)):
-            if value is not None and not 0 < value < float("inf"):
+            if value is not None and not 0 < value < math.inf:
                 raise InputError(f"expected {name} above 0, got {value}")
 
 
@@ -75,7 +76,7 @@ def train(recipe: Recipe, datasets: Sequence[Dataset], parent: Path, out: Path, 
         raise InputError(f"{out} holds a model of another kind or variant")
 
     work.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="lungseg-examples-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="examples-", dir=work) as scratch:
         groups, data = _prepare(model, datasets, Path(scratch), report)
         key = hashlib.sha256(json.dumps([asdict(recipe), asdict(card), data]).encode()).hexdigest()[:16]
         runs = []
@@ -84,7 +85,8 @@ def train(recipe: Recipe, datasets: Sequence[Dataset], parent: Path, out: Path, 
             if new:
                 model.prepare_from_scratch(name)
             rate = recipe.rate or (SCRATCH_RATE if new else RETRAINING_RATE)
-            schedule = Schedule(60 * recipe.minutes / len(names), rate, recipe.steps, not new and rate <= RETRAINING_RATE)
+            seconds = 60 * (recipe.minutes or (math.inf if recipe.steps else DEFAULT_MINUTES)) / len(names)
+            schedule = Schedule(rate, seconds, recipe.steps or math.inf, gentle=not new and rate <= RETRAINING_RATE)
 
             def progress(done: float, now: Progress, name: str = name, position: int = position) -> None:
                 report(name, (position + done) / len(names), now.loss)
@@ -103,7 +105,9 @@ def train(recipe: Recipe, datasets: Sequence[Dataset], parent: Path, out: Path, 
             other = Card.read(out)
             history = (*(r for r in other.runs if r.network not in names), *(r for r in history if r.network in names))
             data = other.data | data
+        named = {case.columns["credit"] for each in datasets for case in each.cases if "credit" in case.columns}
         card = replace(card, runs=(*history, *runs), data=card.data | data, scores={})
+        card = replace(card, credits=(*card.credits, *sorted(named - set(card.credits))))
         card.write(out)
     for checkpoint in work.glob(f"{key}-*"):
         checkpoint.unlink()
@@ -126,13 +130,15 @@ def _prepare(
             report(f"reading {dataset.name}", 0.0, 0.0)
             image, mask = case.read()
             if image.modality is model.modality:
-                with blaming(case.id):
+                with naming(case.id):
                     for parts in model.examples(image, mask):
                         examples.append(Example.stored(scratch / f"{len(groups)}-{len(examples)}.npy", *parts))
                 labels[case.id] = mask.digest()[:12]
         if examples:
             groups.append(Group(examples, dataset.share or len(examples) ** 0.5))
-            data[dataset.name] = {"cases": len(labels)} | ({"origin": dataset.origin} if dataset.origin else {"labels": labels})
+            data[dataset.name] = {"cases": len(labels)} | (
+                {"origin": dataset.origin} if dataset.origin else {"labels": labels}
+            )
     if not groups:
         raise TrainingError(f"there is no labelled {model.modality} case to train {model.name} on")
     return groups, data

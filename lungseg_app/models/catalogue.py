@@ -1,5 +1,6 @@
 """The models by name, and moving their networks to and from disk."""
 
+import hashlib
 from pathlib import Path
 
 import torch
@@ -15,6 +16,7 @@ from lungseg_app.models.runtime import place
 from lungseg_app.models.subpleural.segmenter import SubpleuralSegmenter
 from lungseg_app.models.weights import Card
 
+AUTO = "auto"
 MODELS: dict[str, type[Segmenter]] = {"brn": SubpleuralSegmenter, "wi_unetpp": NoduleSegmenter}
 
 
@@ -45,6 +47,7 @@ def load(folder: Path) -> Segmenter:
     model = build(card, folder)
     if untrained := [name for name in model.networks if not card.steps(name)]:
         raise InputError(f"the {untrained[0]} network in {folder} has never been trained")
+    model.fingerprint = hashlib.sha256(repr(card).encode()).hexdigest()[:12]
     return model
 
 

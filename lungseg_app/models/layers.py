@@ -10,7 +10,7 @@ from torch.nn import functional
 class _Conv3d(nn.Conv3d):
     """Tiny maps are convolved in float32: the CPU's bfloat16 weight gradient is wrong on them."""
 
-    def forward(self, input: Tensor) -> Tensor:
+    def forward(self, input: Tensor) -> Tensor:  # noqa: A002
         if min(input.shape[2:]) > 3 * self.stride[0]:
             return super().forward(input)
         with torch.autocast(input.device.type, enabled=False):

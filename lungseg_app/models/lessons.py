@@ -35,7 +35,7 @@ def outline_loss(logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:
     The Dice term is least where the probability equals a soft target, and leaves empty targets to cross-entropy.
     """
     space = tuple(range(2, logits.ndim))
-    entropy = (functional.binary_cross_entropy_with_logits(logits, target.expand_as(logits), reduction="none") * weight)
+    entropy = functional.binary_cross_entropy_with_logits(logits, target.expand_as(logits), reduction="none") * weight
     probability, area = logits.sigmoid(), target.sum(space)
     dice = (probability - target).abs().sum(space) / (probability.sum(space) + area + 1) * (area > 0)
     by_head = (3 * entropy.mean(space) + dice).mean(0)

@@ -44,6 +44,8 @@ class Segmenter(ABC):
     modality: ClassVar[Modality]
     variants: ClassVar[dict[str, dict[str, Any]]]
     networks: dict[str, nn.Module]
+    # Tells one trained state from every other, also when an upgrade ships new weights.
+    fingerprint = ""
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = settings

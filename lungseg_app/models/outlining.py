@@ -65,10 +65,12 @@ class Outline:
     def confidence(self) -> float:
         """The mean probability of the lesion's surer half."""
         inside = self.probability.values[self.mask.values]
-        return float(inside[inside >= np.median(inside)].mean()) if inside.size else float(self.probability.values.max())
+        return (
+            float(inside[inside >= np.median(inside)].mean()) if inside.size else float(self.probability.values.max())
+        )
 
     def holds(self, point: Point) -> bool:
-        return bool(self.mask.within(tuple(slice(x, x + 1) for x in point)).item())
+        return self.probability.at(point) > 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +147,7 @@ def _one_lesion(probability: Patch, prompt: Prompt, region: Region) -> Patch:
     if count < 2:
         return probability
     parts = Patch(probability.window, numbers)
-    kept = {int(parts.within(tuple(slice(x, x + 1) for x in point)).item()) for point in prompt.inside} - {0}
+    kept = {int(parts.at(point)) for point in prompt.inside} - {0}
     if not kept:
         where = np.argwhere(numbers)
         offsets = (where + start(probability.window) - region.centre) / (region.step * region.shape)

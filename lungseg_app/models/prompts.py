@@ -49,7 +49,9 @@ def prompt_channels(prompt: Prompt, guess: Patch | None, region: Region) -> np.n
     reach = region.shape[0] / 16
     for channel, points in zip(channels, (prompt.inside, prompt.outside), strict=False):
         for point in points:
-            offsets = [np.arange(n, dtype=np.float32) - c for n, c in zip(region.shape, region.to_crop(point), strict=True)]
+            offsets = [
+                np.arange(n, dtype=np.float32) - c for n, c in zip(region.shape, region.to_crop(point), strict=True)
+            ]
             distance = np.sqrt(reduce(np.add.outer, map(np.square, offsets)))
             np.maximum(channel, 3 * np.exp(-distance / reach), out=channel)
     if prompt.box:

@@ -25,6 +25,9 @@ class Patch:
     window: Window
     values: np.ndarray
 
+    def at(self, point: tuple[int, ...]) -> float:
+        return self.within(tuple(slice(index, index + 1) for index in point)).item()
+
     def within(self, window: Window) -> np.ndarray:
         """The values on another block of the same raster."""
         result = np.zeros([part.stop - part.start for part in window], self.values.dtype)
@@ -54,7 +57,9 @@ class Region:
 
     def positions(self) -> list[np.ndarray]:
         """For each axis, the raster index of every crop voxel."""
-        return [c + (np.arange(n) - (n - 1) / 2) * s for c, s, n in zip(self.centre, self.step, self.shape, strict=True)]
+        return [
+            c + (np.arange(n) - (n - 1) / 2) * s for c, s, n in zip(self.centre, self.step, self.shape, strict=True)
+        ]
 
     def to_crop(self, index: ArrayLike) -> np.ndarray:
         return (np.asarray(index) - self.centre) / self.step + np.subtract(self.shape, 1) / 2
@@ -90,9 +95,9 @@ def _resample(
 ) -> np.ndarray:
     """Linear interpolation as one matrix product an axis. The kernel widens with the step, against aliasing."""
     window, matrices = [], []
-    for wanted, step, length in zip(positions, steps, voxels.shape, strict=True):
+    for along, step, length in zip(positions, steps, voxels.shape, strict=True):
         width = max(1.0, 0.7 * step)
-        wanted = np.clip(wanted, 0, length - 1)
+        wanted = np.clip(along, 0, length - 1)
         low, high = max(0, int(wanted[0] - width)), min(length, int(wanted[-1] + width) + 1)
         weights = np.maximum(0, 1 - np.abs(wanted[:, None] - np.arange(low, high)) / width)
         window.append(slice(low, high))

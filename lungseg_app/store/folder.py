@@ -1,6 +1,7 @@
 """Finding the cases in a folder of users' files. Nothing here writes."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from lungseg_app.imaging.files import blaming, read_image, split_ending
 from lungseg_app.store.table import Row, read_table
 
 FINAL_LABELS = Path("labels", "final")
+# Left in a folder of results, whose masks and overlays are then never taken for cases.
+RESULTS_MARKER = ".lungseg-results"
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Source:
     files: tuple[Path, ...]
     row: Row = field(default_factory=Row)
     dicom_patient: str | None = None
+    series: str | None = None
 
     @property
     def patient(self) -> str:
@@ -59,12 +63,19 @@ def discover(path: Path) -> Listing:
     return Listing(sources, problems)
 
 
+def create_empty(folder: Path) -> None:
+    """Make a folder for new cases, never among files that are already there."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is not an empty folder; name a new one")
+    folder.mkdir(parents=True, exist_ok=True)
+
+
 def label_files(folder: Path) -> dict[str, list[Path]]:
-    """The masks in a folder, by case id."""
+    """The masks in a folder, by the ``file_stem`` of their case."""
     found = defaultdict(list)
     for path in sorted(folder.iterdir()) if folder.is_dir() else []:
         if split_ending(path.name)[1] and not path.name.startswith("."):
-            found[_stem(path)].append(path)
+            found[file_stem(_stem(path))].append(path)
     return dict(found)
 
 
@@ -82,10 +93,15 @@ def make_unique(sources: list[Source]) -> list[Source]:
 
 def free_id(wanted: str, taken_casefolded: set[str]) -> str:
     name, number = wanted, 1
-    while name.casefold() in taken_casefolded:
+    while file_stem(name).casefold() in taken_casefolded:
         number += 1
         name = f"{wanted}-{number}"
     return name
+
+
+def file_stem(name: str) -> str:
+    """An id as part of a file name. What a file system could not hold, or would hide, is written as %XX."""
+    return re.sub(r'^\.|[\x00-\x1f/\\:*?"<>|]', lambda match: f"%{ord(match[0]):02X}", name)
 
 
 def _stem(path: Path) -> str:
@@ -94,7 +110,8 @@ def _stem(path: Path) -> str:
 
 def _folders(root: Path) -> Iterator[list[Path]]:
     for folder, children, names in os.walk(root):
-        children[:] = sorted(name for name in children if name[0] != "." and name not in ("labels", "__MACOSX"))
+        skipped = ("labels", "__MACOSX", *(("masks", "overlays") if RESULTS_MARKER in names else ()))
+        children[:] = sorted(name for name in children if name[0] != "." and name not in skipped)
         yield [Path(folder, name) for name in sorted(names) if name[0] != "."]
 
 
@@ -120,7 +137,7 @@ def _sources(files: list[Path], problems: list[str]) -> list[Source]:
     for header, paths in series.items():
         name = unicodedata.normalize("NFC", paths[0].resolve().parent.name)
         name = name if len(series) == 1 else f"{name}-series{header.number}"
-        sources.append(Source(name, tuple(paths), dicom_patient=header.patient))
+        sources.append(Source(name, tuple(paths), dicom_patient=header.patient, series=header.series))
     return sources
 
 

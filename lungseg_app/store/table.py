@@ -16,7 +16,7 @@ NAME = "cases.csv"
 class Row:
     patient: str | None = None
     pixel_mm: float | None = None
-    columns: dict[str, str] = field(default_factory=dict)
+    columns: dict[str, str] = field(default_factory=dict, hash=False)
 
 
 def read_table(folder: Path) -> dict[str, Row]:

@@ -24,7 +24,9 @@ class WIUNetPlusPlus(nn.Module):
         self.dims = dims
         self.nodes = nn.ModuleDict()
         for m, width in enumerate(widths):
-            first = conv_block(dims, widths[m - 1], width) if m else conv_block(dims, channels, width, 2 + stride, stride)
+            first = (
+                conv_block(dims, widths[m - 1], width) if m else conv_block(dims, channels, width, 2 + stride, stride)
+            )
             self.nodes[f"x{m}0"] = nn.Sequential(first, conv_block(dims, width, width))
             for n in range(1, DEPTH - m + 1):
                 squeeze = conv_block(dims, n * width + widths[m + 1], width, kernel=1)
@@ -71,7 +73,9 @@ class WIUNetPlusPlus(nn.Module):
 
     def _fold(self, image: Tensor) -> Tensor:
         """[batch, *size] to [batch, stride ** dims, *size / stride]."""
-        split = image.reshape(len(image), *(n for length in image.shape[1:] for n in (length // self.stride, self.stride)))
+        split = image.reshape(
+            len(image), *(n for length in image.shape[1:] for n in (length // self.stride, self.stride))
+        )
         axes = range(1, 2 * self.dims + 1)
         return split.permute(0, *axes[1::2], *axes[::2]).flatten(1, self.dims)
 

@@ -66,7 +66,9 @@ def _take(array: np.ndarray, indices: list[np.ndarray]) -> np.ndarray:
 
 
 def _turned(slices: np.ndarray, turn: np.ndarray, method: int) -> np.ndarray:
-    return np.stack([cv2.warpAffine(s, turn, s.shape[::-1], flags=method, borderMode=cv2.BORDER_REFLECT) for s in slices])
+    return np.stack(
+        [cv2.warpAffine(s, turn, s.shape[::-1], flags=method, borderMode=cv2.BORDER_REFLECT) for s in slices]
+    )
 
 
 def _in_plane_blur(slices: np.ndarray, sigma: float) -> np.ndarray:

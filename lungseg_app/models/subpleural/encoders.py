@@ -16,7 +16,7 @@ class Encoder(nn.Module):
 
     def load_imagenet(self) -> None:
         """The grey channel gets the sum of the colour kernels, and any prompt channels start near nothing."""
-        from huggingface_hub import hf_hub_download  # noqa: PLC0415 - only training from scratch goes online
+        from huggingface_hub import hf_hub_download
 
         try:
             tensors = load_file(hf_hub_download(self.checkpoint, "model.safetensors"))

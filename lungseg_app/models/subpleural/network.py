@@ -29,7 +29,9 @@ class BRN(nn.Module):
         self.shorts = nn.ModuleDict(
             {f"{deep}to{m}": conv(2, widths[deep], short_width, 1) for m in steps for deep in range(m + 2, LEVELS)}
         )
-        self.steps = nn.ModuleList(conv_block(2, 2 * widths[m] + (LEVELS - m - 2) * short_width, widths[m]) for m in steps)
+        self.steps = nn.ModuleList(
+            conv_block(2, 2 * widths[m] + (LEVELS - m - 2) * short_width, widths[m]) for m in steps
+        )
         self.head = conv(2, widths[0], 1, kernel=1)
 
     def forward(self, image: Tensor) -> Tensor:

@@ -25,7 +25,9 @@ def view(
     """A varied square around ``centre``, with its share of one lesion."""
     frame, numbers = example.open()
     stretch = rng.lognormal(0, 0.1) ** np.array([1, -1])
-    voxels, truth = _varied(frame.voxels, numbers == number, centre, 2 * radius * stretch / frame.spacing, VIEW_SIZE, rng)
+    voxels, truth = _varied(
+        frame.voxels, numbers == number, centre, 2 * radius * stretch / frame.spacing, VIEW_SIZE, rng
+    )
     return Raster(voxels, np.full(2, 2 * radius / VIEW_SIZE)), truth
 
 

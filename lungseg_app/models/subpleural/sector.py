@@ -33,6 +33,10 @@ class Sector:
             window = bounds(inside)
         return cls(window, inside[window])
 
+    @classmethod
+    def whole(cls, shape: tuple[int, ...]) -> Sector:
+        return cls(tuple(slice(0, length) for length in shape), np.ones(shape, bool))
+
     def raster(self, frame: np.ndarray, pixel_size: np.ndarray) -> Raster:
         """The scan alone. Its longer side is 100 units, since most frames come without a pixel size."""
         return Raster(frame[self.window] * self.inside, pixel_size * UNITS / (size(self.window) * pixel_size).max())

@@ -1,26 +1,32 @@
 """The ultrasound model: sector, global BRN, then the local BRN on each candidate."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy import ndimage
 
 from lungseg_app.imaging import Image, Mask, Modality
-from lungseg_app.imaging.components import Window, deepest, parts, size, start
+from lungseg_app.imaging.components import bounds, deepest, middle, parts, size, start
 from lungseg_app.models import prompts
 from lungseg_app.models.examples import Group
 from lungseg_app.models.lessons import Lesson
 from lungseg_app.models.model import Finding, Proposal, Segmenter, doubt
 from lungseg_app.models.outline_lesson import OutlineLesson
 from lungseg_app.models.outlining import Framing, Outline, Outliner
-from lungseg_app.models.prompts import Prompt, as_point
-from lungseg_app.models.regions import Raster, Region
+from lungseg_app.models.prompts import Point, Prompt, as_point
+from lungseg_app.models.regions import Patch, Raster, Region
 from lungseg_app.models.runtime import probabilities
 from lungseg_app.models.subpleural import samples
 from lungseg_app.models.subpleural.network import BRN
 from lungseg_app.models.subpleural.sector import Sector
 
+CANDIDATE_FLOOR = 0.3
+MIN_CANDIDATE_PIXELS = 8
+STEADYING_FRAMES = 1.5
+MIN_TRACK_FRAMES = 5
+REACH_FRAMES = 15
 MAX_TRAINING_FRAMES = 32
 MAX_TRAINING_SIDE = 448
 
@@ -48,17 +54,92 @@ class SubpleuralSegmenter(Segmenter):
     def prepare_from_scratch(self, network: str) -> None:
         self._stages[network].encoder.load_imagenet()
 
+    def locate(self, frames: Sequence[Raster]) -> np.ndarray:
+        """The global stage's map of each frame, on the network's own grid, steadied over neighbouring frames."""
+        region = self._whole(frames[0])
+        pictures = np.stack([samples.picture(frame, region) for frame in frames])
+        maps = probabilities(self.networks["global"], pictures)[:, 0]
+        if len(frames) == 1:
+            return (maps + probabilities(self.networks["global"], pictures[..., ::-1])[:, 0, :, ::-1]) / 2
+        return ndimage.gaussian_filter1d(maps, STEADYING_FRAMES, axis=0, mode="nearest")
+
+    def _whole(self, frame: Raster) -> Region:
+        return Region.whole(frame.voxels.shape, (self.settings["global_size"],) * 2)
+
     def _segment(self, image: Image, threshold: float) -> Proposal:
-        raise NotImplementedError
+        sector, frames = _frames(image)
+        maps, whole = self.locate(frames), self._whole(frames[0])
+        scores = np.zeros((len(frames), *sector.inside.shape), np.uint8)
+        confidences, disagreements, anchors = [], [], []
+        # In a clip a candidate is a whole track, so that it is either marked throughout or not at all.
+        for window, track in parts(maps > min(CANDIDATE_FLOOR, max(threshold, 0.05))):
+            heat = np.where(track, maps[window], 0)
+            outlines = {
+                index: self._refine(frames[index], whole, Patch(window[1:], section), careful=len(frames) == 1)
+                for index, section in enumerate(heat, window[0].start)
+                if np.count_nonzero(section) >= MIN_CANDIDATE_PIXELS
+            }
+            if not outlines:
+                continue
+            confidence = float(np.mean([surety for _, surety in outlines.values()]))
+            confidences.append(confidence * min(1, len(outlines) / min(len(frames), MIN_TRACK_FRAMES)))
+            if confidences[-1] >= threshold:
+                for index, (outline, _) in outlines.items():
+                    _draw(scores[index], outline)
+                    disagreements.append(outline.uncertainty)
+                anchors.append((confidences[-1], {index: outline.mask for index, (outline, _) in outlines.items()}))
+        marked = _steadied(scores) & sector.inside
+        findings = [finding for anchor in anchors if (finding := _finding(marked, sector, *anchor))]
+        return Proposal(_on_image(marked, sector, image), tuple(findings), doubt(confidences, disagreements))
+
+    def _refine(self, frame: Raster, whole: Region, heat: Patch, careful: bool) -> tuple[Outline, float]:
+        """The local stage on one candidate's enlarged box, and how sure both stages together are of it."""
+        peak = float(heat.values.max())
+        core = bounds(heat.values > 0.5 * peak)
+        centre = whole.to_raster(start(heat.window) + middle(core))
+        sides = self.outliner.framing.sides(size(core) * whole.step * frame.spacing)
+        region = self.outliner.framing.region(centre, sides, frame.spacing)
+        outline = self.outliner.look(frame, region, Prompt(), careful=careful)
+        return outline, (peak + outline.confidence) / 2
 
     def _outline(self, image: Image, prompt: Prompt) -> Mask:
-        raise NotImplementedError
+        """Each prompted frame is outlined from its own prompts, and the others follow the nearest of those."""
+        sector, frames = _frames(image, (*prompt.inside, *(prompt.box or ())))
+        scores = np.zeros((len(frames), *sector.inside.shape), np.uint8)
+        corner = start(sector.window)
+        anchors = {}
+        for index in sorted({point[0] for point in prompt.inside} | ({_box_frame(prompt)} - {None})):
+            anchors[index] = self.outliner.outline(
+                frames[index], _in_frame(prompt, index).mapped(lambda p: p[1:] - corner)
+            )
+        for index, outline in anchors.items():
+            _draw(scores[index], outline)
+            for direction in (-1, 1):
+                followed, other = outline, index + direction
+                while 0 <= other < len(frames) and min(anchors, key=lambda a: abs(a - other)) == index:
+                    next_outline = self._follow(frames[other], followed) if abs(other - index) <= REACH_FRAMES else None
+                    if next_outline is None:
+                        break
+                    _draw(scores[other], next_outline)
+                    followed, other = next_outline, other + direction
+        mask = _on_image((scores > 127) & sector.inside, sector, image)
+        for point in prompt.outside:
+            mask.voxels[point] = False
+        return mask
+
+    def _follow(self, frame: Raster, previous: Outline) -> Outline | None:
+        """The same lesion one frame on, or None where it has gone."""
+        if previous.is_empty:
+            return None
+        before = previous.mask
+        click = as_point(start(before.window) + deepest(before.values, frame.spacing))
+        outline = self.outliner.look(frame, previous.region, Prompt(inside=(click,)), previous.probability)
+        after = outline.mask.within(before.window)
+        dice = 2 * (after & before.values).sum() / (after.sum() + before.values.sum())
+        return replace(outline, region=self.outliner.reframed(frame, outline)) if dice > 0.6 else None
 
     def examples(self, image: Image, mask: Mask) -> Iterator[tuple[Raster, np.ndarray, np.ndarray]]:
-        """Where a clip's label does not say which frames were looked at, only the marked ones surely were."""
-        marked = np.flatnonzero(mask.voxels.any(axis=(1, 2))).tolist()
-        frames = list(mask.frames if mask.frames is not None else marked or range(len(mask.voxels)))
-        sector = Sector.of(image.voxels)
+        frames, sector = mask.labelled_frames, Sector.of(image.voxels)
         for index in frames[:: -(-len(frames) // MAX_TRAINING_FRAMES)]:
             frame = sector.raster(image.voxels[index], image.geometry.spacing[1:])
             lesions = mask.voxels[index][sector.window]
@@ -72,3 +153,47 @@ class SubpleuralSegmenter(Segmenter):
         if network == "global":
             return samples.GlobalLesson(groups, self.settings["global_size"], rng)
         return OutlineLesson(self.outliner, groups, samples.view, samples.decoys, rng)
+
+
+def _frames(image: Image, points: Sequence[Point] = ()) -> tuple[Sector, list[Raster]]:
+    """A reader who points outside the sector that was found knows better, and gets the whole picture."""
+    sector = Sector.of(image.voxels)
+    if not all(Patch(sector.window, sector.inside).at(point[1:]) for point in points):
+        sector = Sector.whole(image.voxels.shape[1:])
+    return sector, [sector.raster(frame, image.geometry.spacing[1:]) for frame in image.voxels]
+
+
+def _box_frame(prompt: Prompt) -> int | None:
+    return (prompt.box[0][0] + prompt.box[1][0]) // 2 if prompt.box else None
+
+
+def _in_frame(prompt: Prompt, index: int) -> Prompt:
+    inside, outside = (tuple(p for p in points if p[0] == index) for points in (prompt.inside, prompt.outside))
+    return Prompt(inside, outside, prompt.box if _box_frame(prompt) == index else None)
+
+
+def _draw(scores: np.ndarray, outline: Outline) -> None:
+    """Probabilities are kept as bytes, which a long clip can afford."""
+    patch = scores[outline.probability.window]
+    np.maximum(patch, np.ceil(outline.probability.values * 254).astype(np.uint8), out=patch)
+
+
+def _steadied(scores: np.ndarray) -> np.ndarray:
+    """Threshold after averaging each frame with its two neighbours."""
+    padded = np.pad(scores, ((1, 1), (0, 0), (0, 0)), mode="edge").astype(np.uint16)
+    return padded[:-2] + padded[1:-1] + padded[2:] > 3 * 127
+
+
+def _finding(marked: np.ndarray, sector: Sector, confidence: float, masks: dict[int, Patch]) -> Finding | None:
+    kept = {index: mask.values & marked[index][mask.window] for index, mask in masks.items()}
+    index = max(kept, key=lambda frame: kept[frame].sum())
+    if not kept[index].any():
+        return None
+    centre = start(sector.window) + start(masks[index].window) + deepest(kept[index], np.ones(2))
+    return Finding((index, *as_point(centre)), confidence)
+
+
+def _on_image(marked: np.ndarray, sector: Sector, image: Image) -> Mask:
+    mask = Mask.empty(image.geometry)
+    mask.voxels[(slice(None), *sector.window)] = marked
+    return mask

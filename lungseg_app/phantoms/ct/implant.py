@@ -10,7 +10,7 @@ from lungseg_app.phantoms.ct.nodule import Nodule
 
 
 def implant(image: Image, mask: Mask, diameter_mm: float, rng: np.random.Generator) -> tuple[Image, Mask, Nodule]:
-    """A block of a scan with a solid, part-solid or ground-glass nodule added. It ends where it meets the chest wall."""
+    """A block of a scan with a solid, part-solid or ground-glass nodule added, which stops at the chest wall."""
     spacing = image.geometry.spacing
     centre = _site(image, mask, diameter_mm, rng)
     half = np.ceil((0.8 * diameter_mm + 22) / spacing).astype(int)

@@ -33,7 +33,9 @@ class Nodule:
     bumps: np.ndarray
 
     @classmethod
-    def random(cls, rng: np.random.Generator, centre_mm: np.ndarray, diameter_mm: float, hu: float, kind: str) -> Nodule:
+    def random(
+        cls, rng: np.random.Generator, centre_mm: np.ndarray, diameter_mm: float, hu: float, kind: str
+    ) -> Nodule:
         elongation = rng.uniform(0.8, 1.3) ** np.array([2 / 3, -1 / 3, -1 / 3])
         squeeze = Rotation.from_quat(rng.standard_normal(4)).as_matrix() / elongation
         # Each row is a direction, a height and a sharpness.

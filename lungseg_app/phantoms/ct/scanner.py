@@ -23,7 +23,9 @@ class Protocol:
 
     def __post_init__(self) -> None:
         if not (70 <= self.kv <= 150 and 0 <= self.noise_index <= 200):
-            raise InputError(f"expected 70 to 150 kV and a noise index of 0 to 200, got {self.kv} and {self.noise_index}")
+            raise InputError(
+                f"expected 70 to 150 kV and a noise index of 0 to 200, got {self.kv} and {self.noise_index}"
+            )
 
 
 def scan(hounsfield: np.ndarray, spacing: np.ndarray, protocol: Protocol, rng: np.random.Generator) -> np.ndarray:

@@ -34,7 +34,9 @@ def inside(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Relative echogenicity with necrosis and vessels, and the brightness that trapped air adds."""
     x, y = across / size, below / size
-    echo = 1 + rng.uniform(0.03, 0.22) * noise_at(rng, 4 * x, 4 * y) + rng.uniform(-0.25, 0.6) * (np.clip(y, 0, 1) - 0.4)
+    echo = (
+        1 + rng.uniform(0.03, 0.22) * noise_at(rng, 4 * x, 4 * y) + rng.uniform(-0.25, 0.6) * (np.clip(y, 0, 1) - 0.4)
+    )
     echo += rng.uniform(0, 0.16) * noise_at(rng, across / (2.5 * grain), below / (1.5 * grain))
     if rng.random() < 0.2:
         dead = noise_at(rng, 4 * x, 4 * y) + 2.5 * np.minimum(field, 0.6) - rng.uniform(1.2, 2.2)

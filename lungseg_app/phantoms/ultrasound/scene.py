@@ -9,7 +9,6 @@ import numpy as np
 
 from lungseg_app.phantoms.ultrasound import lesion
 from lungseg_app.phantoms.ultrasound.fields import (
-    Rng,
     blur,
     bump,
     clouds,
@@ -120,7 +119,9 @@ class Scene:
         self.haze = self.tissue * log_uniform(rng, 0.55, 1.7)
         lung = self.haze * fade(beyond / (depth * log_uniform(rng, 0.25, 2.5)))
         lung += rng.uniform(0, 0.3) * fade(beyond / (self.grain * rng.uniform(2, 10)))
-        lung *= np.exp(rng.uniform(0.03, 0.25) * self._streaks(rng.uniform(3, 10)) + rng.uniform(0, 0.1) * self._streaks(30))
+        lung *= np.exp(
+            rng.uniform(0.03, 0.25) * self._streaks(rng.uniform(3, 10)) + rng.uniform(0, 0.1) * self._streaks(30)
+        )
         lung *= 1 + rng.uniform(0, 0.12) * clouds(rng, GRID, 14, 8)
         if rng.random() < 0.55:
             rounds = self.range / pleura
@@ -167,7 +168,9 @@ class Scene:
         if rng.random() < 0.3:
             # A side that the beam only grazes is lost in shadow.
             side = rng.choice([-1, 1]) * across / width
-            echo *= 1 - rng.uniform(0.4, 0.9) * step((side - rng.uniform(0.2, 0.45)) * 8) * step(self.below / (3 * grain))
+            echo *= 1 - rng.uniform(0.4, 0.9) * step((side - rng.uniform(0.2, 0.45)) * 8) * step(
+                self.below / (3 * grain)
+            )
 
         relative, air = lesion.inside(rng, across, self.below, field, size, grain, airy)
         if self.textures.lesion and rng.random() < 0.3:
@@ -197,7 +200,9 @@ class Scene:
         liver = mix(wall, liver, step((self.layer - self.wall_mm) / grain - 3))
         liver += rng.uniform(0.05, 0.3) * bump((self.layer - self.wall_mm) / grain - 3)
         self.echo = mix(self.echo, liver, organ)
-        self.echo += rng.uniform(0.2, 0.6) * bump(beyond / (grain * rng.uniform(1.5, 3.5))) * step(deep / (0.2 * reach) - 1)
+        self.echo += (
+            rng.uniform(0.2, 0.6) * bump(beyond / (grain * rng.uniform(1.5, 3.5))) * step(deep / (0.2 * reach) - 1)
+        )
         self.mask &= organ < 0.5
 
     def _add_ribs_and_losses(self) -> None:

@@ -34,7 +34,12 @@ class View:
         tilt = 0.0
         if kind == "screen":
             margins = (right - left) * rng.uniform(0.14, 0.3, 2), (bottom - top) * rng.uniform(0.1, 0.18, 2)
-            left, right, top, bottom = left - margins[0][0], right + margins[0][1], top - margins[1][0], bottom + margins[1][1]
+            left, right, top, bottom = (
+                left - margins[0][0],
+                right + margins[0][1],
+                top - margins[1][0],
+                bottom + margins[1][1],
+            )
             size = int(1.5 * size)
         elif kind == "close-up" and scene.mask.any():
             xs, ys = x[scene.mask], y[scene.mask]
@@ -88,7 +93,9 @@ def dress(frame: np.ndarray, mask: np.ndarray, whole_screen: bool, rng: Rng) -> 
     frame, (height, width) = frame.copy(), frame.shape
     if whole_screen:
         frame[: height // 16] = rng.integers(0, 70)
-        frame[height // 4 : height // 2, width - 14 : width - 5] = np.linspace(255, 0, height // 2 - height // 4)[:, None]
+        frame[height // 4 : height // 2, width - 14 : width - 5] = np.linspace(255, 0, height // 2 - height // 4)[
+            :, None
+        ]
         for row in range(height // 6, height - 10, height // 12):
             frame[row, width - 26 : width - 20] = 220
     for line in range(8 if whole_screen else int(rng.random() < 0.25)):

@@ -1,0 +1,3 @@
+from lungseg_app.server.main import LungsegApp
+
+__all__ = ["LungsegApp"]

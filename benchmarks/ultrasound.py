@@ -1,0 +1,130 @@
+"""Accuracy of the ultrasound model: ``python -m benchmarks.ultrasound DATA``."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from benchmarks.common import dice, run, table
+from lungseg_app.datasets import read_dataset
+from lungseg_app.evaluation.metrics import score
+from lungseg_app.evaluation.reader import prompted
+from lungseg_app.evaluation.summary import CaseScores, summarise
+from lungseg_app.imaging import Geometry, Image, Mask, Modality
+from lungseg_app.imaging.components import bounds
+from lungseg_app.imaging.pictures import to_grey
+from lungseg_app.learning.dataset import Labelled
+from lungseg_app.models.model import Segmenter
+from lungseg_app.models.regions import Region
+from lungseg_app.models.subpleural.sector import Sector
+from lungseg_app.models.subpleural.segmenter import SubpleuralSegmenter
+from lungseg_app.phantoms.ultrasound.screen import dress
+from lungseg_app.phantoms.ultrasound.simulator import Simulator
+
+Method = Callable[[Image, Mask], Mask]
+HEADER = ("Dice over patients", "Dice over frames", "Lesions found", "False marks")
+
+
+def _row(method: Method, cases: Sequence[Labelled]) -> list[object]:
+    results = []
+    for case in cases:
+        image, truth = case.read()
+        results.append(CaseScores(case.id, case.patient, score(method(image, truth), truth, image.modality)))
+    total = summarise(results)
+    found = f"{total['found']} of {total['lesions']}"
+    return [total["dice_over_patients"], total["metrics"]["dice"]["mean"], found, total["false_marks"]]
+
+
+def _global_alone(model: Segmenter, image: Image) -> Mask:
+    sector = Sector.of(image.voxels)
+    frame = sector.raster(image.voxels[0], image.geometry.spacing[1:])
+    [heat] = cast(SubpleuralSegmenter, model).locate([frame])
+    mask = Mask.empty(image.geometry)
+    pasted = Region.whole(frame.voxels.shape, heat.shape).paste(heat, frame.voxels.shape)
+    mask.voxels[0][sector.window] = (pasted.values > 0.5) & sector.inside
+    return mask
+
+
+def _unprompted(model: Segmenter) -> dict[str, Method]:
+    return {
+        "unprompted, global stage alone": lambda image, _: _global_alone(model, image),
+        "unprompted": lambda image, _: model.segment(image).mask,
+    }
+
+
+def _close_up(case: Labelled) -> Labelled:
+    """Cut so that the lesions fill about a third of the picture."""
+
+    def read() -> tuple[Image, Mask]:
+        image, truth = case.read()
+        margins = [(part, (part.stop - part.start) // 4) for part in bounds(truth.voxels[0])]
+        window = (slice(None), *(slice(max(0, part.start - margin), part.stop + margin) for part, margin in margins))
+        geometry = Geometry.of_frames(truth.voxels[window].shape, None)
+        return Image(image.voxels[window], geometry, image.modality), Mask(truth.voxels[window], geometry)
+
+    return replace(case, read=read)
+
+
+def lung(model: Segmenter, data: Path) -> None:
+    """Real consolidations, against model-labelled masks; and healthy lung."""
+    cases = read_dataset(data / "lung_lesions_val").cases
+    methods = _unprompted(model) | {
+        "1 click a lesion": lambda image, truth: prompted(model, image, truth, 1),
+        "3 clicks": lambda image, truth: prompted(model, image, truth, 3),
+        "tight box": lambda image, truth: prompted(model, image, truth, box=0),
+        "box widened by 20 % a side": lambda image, truth: prompted(model, image, truth, box=0.2),
+    }
+    rows = [[name, *_row(method, cases)] for name, method in methods.items()]
+    rows.append(["unprompted, cut to close-ups", *_row(methods["unprompted"], list(map(_close_up, cases)))])
+    table(["Prompt", *HEADER], rows)
+    marked = [model.segment(case.read()[0]).mask.voxels.any() for case in read_dataset(data / "lung_normal_val").cases]
+    print(f"Healthy frames marked: {sum(marked)} of {len(marked)}")
+
+
+def breast(model: Segmenter, data: Path) -> None:
+    """The breast frames that hold a lesion."""
+    cases = [case for case in read_dataset(data / "breast_lesions_val").cases if case.read()[1].voxels.any()]
+    table(["Breast", *HEADER], ([name, *_row(method, cases)] for name, method in _unprompted(model).items()))
+
+
+def screens(model: Segmenter, data: Path) -> None:
+    """Each real frame is set into a made-up screen, and its mask compared with that of the frame alone."""
+    agreements, outside = [], 0
+    for number, case in enumerate(read_dataset(data / "lung_lesions_val").cases):
+        image, _ = case.read()
+        height, width = image.voxels.shape[1:]
+        window = (slice(None), slice(height // 4, height // 4 + height), slice(width // 2, width // 2 + width))
+        canvas = np.zeros((1, 3 * height // 2, 2 * width), np.uint8)
+        canvas[window] = image.voxels
+        shown = dress(canvas[0], np.zeros(canvas.shape[1:], bool), True, np.random.default_rng(number))
+        grey = to_grey(np.atleast_3d(shown)[None])
+        marked = model.segment(Image(grey, Geometry.of_frames(grey.shape, None), Modality.ULTRASOUND)).mask.voxels
+        agreements.append(dice(marked[window], model.segment(image).mask.voxels))
+        outside += marked.sum() > marked[window].sum() + height
+    header = ["Frames", "Mean Dice", "Median Dice", "Marked beyond the frame"]
+    table(header, [[len(agreements), float(np.mean(agreements)), float(np.median(agreements)), outside]])
+
+
+def clips(model: Segmenter, _data: Path) -> None:
+    """Simulated clips of 20 frames. Steadiness is the Dice between each mask and the next."""
+    results: dict[str, list[tuple[float, float]]] = {}
+    for seed in range(12):
+        clip = Simulator().clip((9000, seed), frames=20, lesions=1)
+        grey = to_grey(clip.frames.reshape(*clip.masks.shape, -1))
+        image = Image(grey, Geometry.of_frames(grey.shape, None), Modality.ULTRASOUND)
+        still = Geometry.of_frames((1, *grey.shape[1:]), None)
+        masks = {
+            "truth": clip.masks,
+            "frame by frame": np.concatenate([model.segment(Image(f[None], still, image.modality)).mask.voxels for f in grey]),
+            "as a clip": model.segment(image).mask.voxels,
+            "one click on one frame": prompted(model, image, Mask(clip.masks, image.geometry), 1).voxels,
+        }
+        for name, mask in masks.items():
+            results.setdefault(name, []).append((dice(mask, clip.masks), np.mean(list(map(dice, mask, mask[1:])))))
+    table(["Clips", "Dice", "Steadiness"], ([name, *np.mean(rows, axis=0).tolist()] for name, rows in results.items()))
+
+
+if __name__ == "__main__":
+    run("brn", (lung, breast, screens, clips))

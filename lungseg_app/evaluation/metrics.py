@@ -1,0 +1,89 @@
+"""The BRN paper's nine metrics, the nodule paper's three, and lesion counts, for one case."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from lungseg_app.imaging import Mask, Modality
+from lungseg_app.imaging.components import bounds, parts
+
+
+@dataclass(frozen=True)
+class Scores:
+    """None means undefined. Two empty masks agree fully; one empty mask gives no overlap and no distance.
+
+    ``jaccard`` is also the nodule paper's "accuracy": with the two shares of the union it adds up to 1.
+    """
+
+    dice: float
+    accuracy: float
+    sensitivity: float | None
+    specificity: float | None
+    precision: float | None
+    matthews: float
+    jaccard: float
+    assd: float | None
+    mssd: float | None
+    false_positive_share: float
+    false_negative_share: float
+    lesions: int
+    found: int
+    false_marks: int
+    unit: str
+
+
+def score(result: Mask, reference: Mask, modality: Modality) -> Scores:
+    """Only the frames that the reference labels count. Distances in ultrasound stay within a frame."""
+    if not result.geometry.matches(reference.geometry):
+        raise ValueError("expected both masks on one grid")
+    frames = slice(None) if reference.frames is None else list(reference.frames)
+    ours, theirs = result.voxels[frames], reference.voxels[frames]
+    total = ours.size
+    window = bounds(ours | theirs)
+    ours, theirs = ours[window], theirs[window]
+    hits = int(np.count_nonzero(ours & theirs))
+    extra, missed = int(np.count_nonzero(ours)) - hits, int(np.count_nonzero(theirs)) - hits
+    union = hits + extra + missed
+    rest = total - union
+
+    spacing = reference.geometry.spacing
+    if modality is Modality.CT:
+        distances = _surface_distances(ours, theirs, spacing)
+    else:
+        by_frame = [_surface_distances(a, b, spacing[1:]) for a, b in zip(ours, theirs, strict=True)]
+        distances = np.concatenate([np.zeros(0), *by_frame])
+    distances = distances if union else np.zeros(1)
+    spread = math.sqrt((hits + extra) * (hits + missed) * (rest + extra) * (rest + missed))
+    touched = [bool(ours[block][part].any()) for block, part in parts(theirs)]
+    return Scores(
+        dice=2 * hits / (hits + union) if union else 1.0,
+        accuracy=(hits + rest) / total,
+        sensitivity=_ratio(hits, hits + missed),
+        specificity=_ratio(rest, rest + extra),
+        precision=_ratio(hits, hits + extra),
+        matthews=(hits * rest - extra * missed) / spread if spread else float(extra == missed == 0),
+        jaccard=hits / union if union else 1.0,
+        assd=float(distances.mean()) if distances.size else None,
+        mssd=float(distances.max()) if distances.size else None,
+        false_positive_share=extra / max(union, 1),
+        false_negative_share=missed / max(union, 1),
+        lesions=len(touched),
+        found=sum(touched),
+        false_marks=sum(not theirs[block][part].any() for block, part in parts(ours)),
+        unit=reference.geometry.unit,
+    )
+
+
+def _ratio(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
+
+
+def _surface_distances(first: np.ndarray, second: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """From each border voxel of either mask to the other's border, pooled."""
+    if not (first.any() and second.any()):
+        return np.zeros(0)
+    borders = [np.argwhere(mask & ~ndimage.binary_erosion(mask)) * spacing for mask in (first, second)]
+    return np.concatenate([KDTree(to).query(origin)[0] for origin, to in (borders, borders[::-1])])

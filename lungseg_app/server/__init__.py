@@ -1,0 +1,1 @@
+"""The MONAI Label app. No other package imports monailabel."""

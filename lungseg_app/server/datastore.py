@@ -1,0 +1,163 @@
+"""MONAI Label's Datastore interface over the workspace. A label's id is its image's id."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from monailabel.interfaces.datastore import Datastore
+from pydantic import BaseModel
+
+from lungseg_app.errors import InputError
+from lungseg_app.store.cases import Case
+from lungseg_app.store.labels import FINAL, PROPOSAL, Revision
+from lungseg_app.workspace import Workspace
+
+
+class _Segment(BaseModel):
+    name: str
+
+
+class LabelParams(BaseModel):
+    """Slicer numbers a label's values by their place in ``label_info``; the ``idx`` that it adds can be off by one."""
+
+    label_info: list[_Segment] = []
+    client_id: str | None = None
+
+    @property
+    def segments(self) -> list[str]:
+        return [segment.name for segment in self.label_info]
+
+
+class WorkspaceDatastore(Datastore):
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._cases, self._labels = workspace, workspace.cases, workspace.labels
+        self._name, self._description = workspace.database.studies.name, "Lungseg studies"
+
+    def name(self) -> str:
+        return self._name
+
+    def set_name(self, name: str) -> None:
+        self._name = name
+
+    def description(self) -> str:
+        return self._description
+
+    def set_description(self, description: str) -> None:
+        self._description = description
+
+    def refresh(self) -> None:
+        self._workspace.refresh()
+
+    def list_images(self) -> list[str]:
+        return [case.id for case in self._cases.all()]
+
+    def get_labeled_images(self, label_tag: str | None = None, labels: list[str] | None = None) -> list[str]:
+        current = self._labels.all_current()
+        return [name for name in self.list_images() if (label_tag or FINAL) in current.get(name, {})]
+
+    def get_unlabeled_images(self, label_tag: str | None = None, labels: list[str] | None = None) -> list[str]:
+        labelled = set(self.get_labeled_images(label_tag))
+        return [name for name in self.list_images() if name not in labelled]
+
+    def datalist(self) -> list[dict[str, Any]]:
+        """The users' own files, since canonical copies are only kept for a while."""
+        sources = {name: self._cases.get(name).source for name in self.get_labeled_images()}
+        return [
+            {"image": str(s.files[0].parent if s.series else s.files[0]), "label": self.get_label_uri(name, FINAL)}
+            for name, s in sources.items()
+        ]
+
+    def status(self) -> dict[str, Any]:
+        current = self._labels.all_current()
+        tags = [tag for name in self.list_images() for tag in current.get(name, {})]
+        return {
+            "total": len(self.list_images()),
+            "completed": tags.count(FINAL),
+            "label_tags": {tag: tags.count(tag) for tag in set(tags)},
+            "problems": self._workspace.problems(),
+        }
+
+    def json(self) -> dict[str, Any]:
+        current, infos = self._labels.all_current(), self._cases.infos()
+        objects = {
+            case.id: {
+                "image": {"ext": ".nrrd", "info": self._image_info(case, infos[case.id])},
+                "labels": {
+                    tag: {"ext": ".nrrd", "info": _label_info(case, revision)}
+                    for tag, revision in current.get(case.id, {}).items()
+                },
+            }
+            for case in self._cases.all()
+        }
+        return {"name": self._name, "description": self._description, "objects": objects}
+
+    def get_image(self, image_id: str, params: Any = None) -> bytes:
+        return Path(self.get_image_uri(image_id)).read_bytes()
+
+    def get_image_uri(self, image_id: str) -> str:
+        return str(self._cases.canonical_file(self._cases.get(image_id)))
+
+    def get_image_info(self, image_id: str) -> dict[str, Any]:
+        case = self._cases.get(image_id)
+        return self._image_info(case, self._cases.infos(case)[case.id]) | {"path": self.get_image_uri(image_id)}
+
+    def _image_info(self, case: Case, stored: dict[str, Any]) -> dict[str, Any]:
+        """What clients stored never overrides the keys by which a viewer picks its file."""
+        return stored | {"id": case.id, "name": case.download_name, "modality": case.modality, "checksum": None}
+
+    def update_image_info(self, image_id: str, info: dict[str, Any]) -> None:
+        self._cases.update_info(self._cases.get(image_id), info)
+
+    def add_image(self, image_id: str, image_filename: str, image_info: dict[str, Any]) -> str:
+        return self._cases.add(image_id, Path(image_filename), image_info.get("file_name", image_id)).id
+
+    def remove_image(self, image_id: str) -> None:
+        self._cases.hide(self._cases.get(image_id))
+
+    def get_labels_by_image_id(self, image_id: str) -> dict[str, str]:
+        return dict.fromkeys(self._labels.current(self._cases.get(image_id)), image_id)
+
+    def get_label_by_image_id(self, image_id: str, tag: str) -> str:
+        return self.get_labels_by_image_id(image_id).get(tag, "")
+
+    def get_label(self, label_id: str, label_tag: str, params: Any = None) -> bytes:
+        return Path(self.get_label_uri(label_id, label_tag)).read_bytes()
+
+    def get_label_uri(self, label_id: str, label_tag: str) -> str:
+        case = self._cases.get(label_id)
+        return str(self._labels.file_on_grid(case, self._labels.get(case, label_tag)))
+
+    def get_label_info(self, label_id: str, label_tag: str) -> dict[str, Any]:
+        case = self._cases.get(label_id)
+        return _label_info(case, self._labels.get(case, label_tag))
+
+    def save_label(self, image_id: str, label_filename: str, label_tag: str, label_info: dict[str, Any]) -> str:
+        if not re.fullmatch(r"\w[\w.-]{0,63}", label_tag) or label_tag == PROPOSAL:
+            raise InputError(f"expected a tag of letters, digits and _ . -, other than {PROPOSAL!r}, got {label_tag!r}")
+        params, case = LabelParams.model_validate(label_info), self._cases.get(image_id)
+        shown_as = label_info.get("file_name", Path(label_filename).name)
+        author = params.client_id or "unknown"
+        self._workspace.submit(case, Path(label_filename), shown_as, label_tag, params.segments, author, label_info)
+        return image_id
+
+    def update_label_info(self, label_id: str, label_tag: str, info: dict[str, Any]) -> None:
+        self._labels.annotate(self._cases.get(label_id), label_tag, info)
+
+    def remove_label(self, label_id: str, label_tag: str) -> None:
+        case = self._cases.get(label_id)
+        self._labels.get(case, label_tag)
+        self._labels.add(case, label_tag, None, "unknown", {})
+
+    def get_dataset_archive(self, limit_cases: int | None) -> str:
+        raise InputError("Lungseg makes no archive: the current labels are in labels/final, beside the images")
+
+
+def _label_info(case: Case, revision: Revision) -> dict[str, Any]:
+    return revision.info | {
+        "name": f"{Path(case.download_name).stem}-{revision.number}.nrrd",
+        "ts": int(revision.created),
+        "revision": revision.number,
+        "author": revision.author,
+        "label_info": [{"name": case.modality.label, "idx": 1}],
+        "params": {"label_names": {case.modality.label: 1}},
+    }

@@ -1,0 +1,72 @@
+"""The app class. MONAI Label looks for it in a file of this name."""
+
+from pathlib import Path
+from typing import Any
+
+from monailabel.interfaces.app import MONAILabelApp
+
+from lungseg_app import __version__
+from lungseg_app.errors import InputError, NotFoundError
+from lungseg_app.imaging import Modality
+from lungseg_app.learning.selection import STRATEGIES
+from lungseg_app.models import catalogue
+from lungseg_app.models.catalogue import AUTO
+from lungseg_app.server import tasks, web
+from lungseg_app.server.datastore import WorkspaceDatastore
+from lungseg_app.server.uploads import Uploads
+from lungseg_app.workspace import Workspace
+
+
+class LungsegApp(MONAILabelApp):
+    def __init__(self, app_dir: str, studies: str, conf: dict[str, str]) -> None:
+        if "://" in studies:
+            raise InputError(f"expected a folder of images, got the address {studies}")
+        self.workspace = Workspace(Path(studies))
+        self.uploads = Uploads(self.workspace.database.folder / "uploads")
+        super().__init__(
+            app_dir,
+            studies,
+            conf,
+            name="Lungseg",
+            description="Subpleural lesions in ultrasound and nodules in CT. A research tool, not a medical device.",
+            version=__version__,
+            labels=[Modality.ULTRASOUND.label, Modality.CT.label],
+        )
+
+    def init_datastore(self) -> WorkspaceDatastore:
+        self.workspace.refresh()
+        return WorkspaceDatastore(self.workspace)
+
+    def init_infers(self) -> dict[str, tasks.Infer]:
+        return {name: tasks.Segment(self.workspace, self.uploads, name) for name in (AUTO, *catalogue.MODELS)}
+
+    def init_trainers(self) -> dict[str, tasks.Retrain]:
+        return {name: tasks.Retrain(self.workspace, name) for name in catalogue.MODELS}
+
+    def init_strategies(self) -> dict[str, tasks.NextCase]:
+        return {name: tasks.NextCase(self.workspace, name) for name in STRATEGIES}
+
+    def _load_sessions(self, load: bool = False) -> None:
+        """Sessions are kept by ``Uploads``, inside the studies folder."""
+
+    def on_init_complete(self) -> None:
+        self.uploads.clear()
+        web.take_over(self)
+
+    def info(self) -> dict[str, Any]:
+        info = super().info()
+        # Slicer's progress bar reads only the first entry, so the latest run goes first.
+        info["train_stats"] = dict(sorted(info["train_stats"].items(), key=lambda item: not item[1]))
+        return info
+
+    def infer(self, request: dict[str, Any], datastore: object = None) -> dict[str, Any]:
+        """Unlike the base class, this never takes ``image`` for a path, and never saves a final label."""
+        if request["model"] not in self._infers:
+            raise NotFoundError(f"there is no model {request['model']!r}; expected one of {', '.join(self._infers)}")
+        file, params = self._infers[request["model"]](request)
+        return {"file": file, "params": params}
+
+    def next_sample(self, request: dict[str, Any]) -> dict[str, Any]:
+        if request["strategy"] not in self._strategies:
+            raise NotFoundError(f"there is no strategy {request['strategy']!r}; expected {' or '.join(STRATEGIES)}")
+        return super().next_sample(request)

@@ -1,0 +1,19 @@
+"""MONAI Label's HTTP interface. Handlers are plain functions, so each runs in a thread of its own."""
+
+from typing import Annotated, Any
+
+from fastapi import Depends, Request
+from pydantic import TypeAdapter
+
+
+def _app(request: Request) -> Any:
+    return request.app.state.lungseg
+
+
+App = Annotated[Any, Depends(_app)]
+_OBJECT = TypeAdapter(dict[str, Any])
+
+
+def json_object(text: str) -> dict[str, Any]:
+    """Clients send their parameters as JSON in a form field."""
+    return _OBJECT.validate_json(text or "{}")

@@ -1,0 +1,92 @@
+"""The SQLite index in ``STUDIES/.lungseg``."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from lungseg_app.errors import InputError
+
+STATE = ".lungseg"
+FORMAT_VERSION = 1
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE cases (
+    id TEXT PRIMARY KEY,
+    location TEXT NOT NULL,       -- where its files are, relative to the studies folder
+    signature TEXT NOT NULL,      -- their sizes and times when they were last read
+    digest TEXT NOT NULL,         -- of its voxels
+    modality TEXT NOT NULL,
+    ending TEXT NOT NULL,         -- of its mask in labels/final
+    hidden INTEGER NOT NULL DEFAULT 0,
+    handed_out REAL NOT NULL DEFAULT 0,
+    mirrored INTEGER,             -- the revision that labels/final holds
+    mirror_signature TEXT NOT NULL DEFAULT '',
+    info TEXT NOT NULL DEFAULT '{{}}'
+);
+CREATE TABLE revisions (
+    number INTEGER PRIMARY KEY,
+    case_id TEXT NOT NULL REFERENCES cases,
+    image_digest TEXT NOT NULL,   -- the voxels that it was drawn on
+    tag TEXT NOT NULL,
+    mask TEXT,                    -- a file in labels/; none if this revision withdraws the label
+    received TEXT,                -- the file as it came in
+    author TEXT NOT NULL,
+    created REAL NOT NULL,
+    proposal INTEGER REFERENCES revisions,
+    info TEXT NOT NULL
+);
+CREATE INDEX revisions_of_case ON revisions (case_id, tag, number);
+CREATE TRIGGER revisions_stay BEFORE DELETE ON revisions BEGIN SELECT RAISE(ABORT, 'revisions are only added'); END;
+CREATE TRIGGER revisions_keep BEFORE UPDATE ON revisions BEGIN SELECT RAISE(ABORT, 'revisions are only added'); END;
+CREATE TABLE versions (
+    model TEXT NOT NULL,
+    number INTEGER NOT NULL,      -- its files are in models/MODEL/vNUMBER
+    parent INTEGER,
+    created REAL NOT NULL,
+    verdict TEXT NOT NULL,
+    PRIMARY KEY (model, number)
+);
+CREATE TABLE promotions (
+    position INTEGER PRIMARY KEY, -- a model's last promotion is live
+    model TEXT NOT NULL,
+    number INTEGER NOT NULL,      -- 0 is the shipped model
+    created REAL NOT NULL
+);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+class Database:
+    """``lock`` is held, across threads and processes, by whoever changes files and rows that must agree."""
+
+    def __init__(self, studies: Path) -> None:
+        if not studies.is_dir():
+            raise InputError(f"{studies}: there is no such folder")
+        self.studies = studies.resolve()
+        self.folder = self.studies / STATE
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        self.lock = FileLock(self.folder / "write.lock")
+        with self.lock, self._connect() as connection:
+            version = connection.execute("PRAGMA user_version").fetchone()[0]
+            if version == 0:
+                connection.executescript(_SCHEMA)
+            elif version != FORMAT_VERSION:
+                raise InputError(f"{self.folder} has format {version}, and this Lungseg reads format {FORMAT_VERSION}")
+
+    @contextmanager
+    def _connect(self) -> Iterator[sqlite3.Connection]:
+        with closing(sqlite3.connect(self.folder / "index.sqlite", timeout=60)) as connection, connection:
+            connection.row_factory = sqlite3.Row
+            connection.execute("PRAGMA foreign_keys = ON")
+            yield connection
+
+    def run(self, statement: str, *values: Any) -> list[sqlite3.Row]:
+        """One statement as one transaction, on disk when this returns."""
+        with self._connect() as connection:
+            return connection.execute(statement, values).fetchall()

@@ -1,0 +1,141 @@
+"""The loop on one studies folder, for the command line and the server alike: propose, correct, learn."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lungseg_app.errors import InputError, naming
+from lungseg_app.imaging import Image, Mask, Modality
+from lungseg_app.imaging.labels import read_mask
+from lungseg_app.learning import selection
+from lungseg_app.learning.dataset import Dataset, Labelled
+from lungseg_app.models import catalogue
+from lungseg_app.models.catalogue import AUTO
+from lungseg_app.models.model import DEFAULT_SENSITIVITY, Finding, Proposal, Segmenter
+from lungseg_app.store.cases import Case, Cases
+from lungseg_app.store.database import Database
+from lungseg_app.store.labels import FINAL, PROPOSAL, Labels, Revision
+from lungseg_app.store.versions import Versions
+
+log = logging.getLogger(__name__)
+
+
+class Workspace:
+    def __init__(self, studies: Path) -> None:
+        self.database = Database(studies)
+        self.cases = Cases(self.database)
+        self.labels = Labels(self.database, self.cases)
+        self.versions = Versions(self.database)
+        self._loaded: dict[str, tuple[int, Segmenter]] = {}
+        self._handing_out = threading.Lock()
+        self._reported: set[str] = set()
+
+    def refresh(self) -> None:
+        self.cases.refresh()
+        self.labels.sync()
+        for problem in set(self.problems()) - self._reported:
+            log.warning("Left out: %s", problem)
+            self._reported.add(problem)
+
+    def problems(self) -> list[str]:
+        return [*self.cases.problems.values(), *self.labels.problems.values()]
+
+    def model(self, name: str, modality: Modality) -> tuple[int, Segmenter]:
+        """The live version and its number, whichever process promoted it."""
+        name = catalogue.name_for(modality) if name == AUTO else catalogue.kind_named(name).name
+        number = self.versions.live(name)
+        if name not in self._loaded or self._loaded[name][0] != number:
+            self._loaded[name] = number, catalogue.load(self.versions.folder(name, number))
+        return self._loaded[name]
+
+    def propose(self, case: Case, model: str = AUTO, sensitivity: float = DEFAULT_SENSITIVITY) -> tuple[int, Proposal]:
+        """The live version's number and its proposal, which is kept, but never as the final label."""
+        number, segmenter = self.model(model, case.modality)
+        made_by = {
+            "model": segmenter.name,
+            "version": number,
+            "weights": segmenter.fingerprint,
+            "sensitivity": sensitivity,
+        }
+        kept = self.labels.current(case).get(PROPOSAL)
+        if kept and made_by.items() <= kept.info.items():
+            findings = tuple(Finding(tuple(point), confidence) for point, confidence in kept.info["findings"])
+            return number, Proposal(self.labels.mask(case, kept), findings, kept.info["uncertainty"])
+        with naming(case.id):
+            proposal = segmenter.segment(self.cases.image(case), sensitivity)
+        facts = {"findings": [(f.point, f.confidence) for f in proposal.findings], "uncertainty": proposal.uncertainty}
+        self.labels.add(case, PROPOSAL, proposal.mask, segmenter.name, made_by | facts)
+        return number, proposal
+
+    def submit(
+        self,
+        case: Case,
+        file: Path,
+        shown_as: str,
+        tag: str,
+        segments: Sequence[str],
+        author: str,
+        info: dict[str, Any],
+    ) -> Revision:
+        mask = read_mask(file, self.cases.image(case), segments, f"{shown_as}, sent for {case.id}")
+        return self.labels.add(case, tag, self._with_corrected_frames(case, mask), author, info, file)
+
+    def _with_corrected_frames(self, case: Case, mask: Mask) -> Mask:
+        """Of a clip, only the frames that were ever changed are known to be right. One accepted whole is all right."""
+        current = self.labels.current(case)
+        shown = current.get(FINAL) or current.get(PROPOSAL)
+        if case.modality is not Modality.ULTRASOUND or len(mask.voxels) == 1 or mask.frames or not shown:
+            return mask
+        before = self.labels.mask(case, shown)
+        changed = set(np.flatnonzero((before.voxels != mask.voxels).any(axis=(1, 2))).tolist())
+        if shown.tag == FINAL:
+            changed |= set(before.labelled_frames)
+        return replace(mask, frames=tuple(sorted(changed or range(len(mask.voxels)))))
+
+    def next_case(self, strategy: str) -> Case | None:
+        with self._handing_out:
+            self.refresh()
+            labels = self.labels.all_current()
+            cases = {case.id: case for case in self.cases.all() if FINAL not in labels.get(case.id, {})}
+            if not (choices := selection.available(list(cases), self.cases.handed_out())):
+                return None
+            chosen = choices[0]
+            if strategy == "uncertainty":
+                live = {name: self.versions.live(name) for name in catalogue.MODELS}
+                proposals = {name: tags[PROPOSAL].info for name, tags in labels.items() if PROPOSAL in tags}
+                known = {
+                    name: p["uncertainty"]
+                    for name, p in proposals.items()
+                    if (p.get("model"), p.get("version")) in live.items()
+                }
+                chosen = selection.least_certain(choices, known, lambda name: self._uncertainty(cases[name]))
+            self.cases.hand_out(cases[chosen])
+            return cases[chosen]
+
+    def _uncertainty(self, case: Case) -> float:
+        try:
+            return self.propose(case)[1].uncertainty
+        except InputError:
+            # The model cannot work on it; whoever opens it is told why.
+            return -1.0
+
+    def dataset(self, modality: Modality | None = None, tag: str = FINAL) -> Dataset:
+        self.refresh()
+        labels = self.labels.all_current()
+        cases = [
+            Labelled(case.id, case.source.patient, partial(self._labelled, case, revision), case.source.row.columns)
+            for case in self.cases.all()
+            if modality in (None, case.modality) and (revision := labels.get(case.id, {}).get(tag))
+        ]
+        return Dataset(self.database.studies.name, cases)
+
+    def _labelled(self, case: Case, revision: Revision) -> tuple[Image, Mask]:
+        return self.cases.image(case), self.labels.mask(case, revision)
