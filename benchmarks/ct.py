@@ -24,13 +24,19 @@ THRESHOLDS = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2)
 GROUPS = (
     ("all", "readers", 3, 5),
     *((f"{low} to {high} mm", "diameter_mm", low, high) for low, high in ((0, 5), (5, 8), (8, 15), (15, 60))),
-    *(("ground-glass (texture < 2.5)", "texture", 0, 2.5), ("part-solid", "texture", 2.5, 4), ("solid", "texture", 4, 6)),
+    *(
+        ("ground-glass (texture < 2.5)", "texture", 0, 2.5),
+        ("part-solid", "texture", 2.5, 4),
+        ("solid", "texture", 4, 6),
+    ),
     *(("slices under 1.5 mm", "slice_step_mm", 0, 1.5), ("slices of 1.5 mm and more", "slice_step_mm", 1.5, 9)),
 )
 
 
 def _nodules(data: Path) -> list[Labelled]:
-    return [case for case in read_dataset(data / "nodule_crops_val", "target").cases if int(case.columns["readers"]) >= 3]
+    return [
+        case for case in read_dataset(data / "nodule_crops_val", "target").cases if int(case.columns["readers"]) >= 3
+    ]
 
 
 def outlining(model: Segmenter, data: Path) -> None:
@@ -92,7 +98,11 @@ def finding(model: Segmenter, data: Path) -> None:
     table(
         [
             *("`--sensitivity`", f"Share found of {len(found)} nodules", "False marks a scan"),
-            *(f"Found of {len(in_scans)} in whole scans", f"Found of {len(in_phantom)} in the phantom", "Other marks in it"),
+            *(
+                f"Found of {len(in_scans)} in whole scans",
+                f"Found of {len(in_phantom)} in the phantom",
+                "Other marks in it",
+            ),
         ],
         (
             [
@@ -153,7 +163,9 @@ def robustness(model: Segmenter, data: Path) -> None:
             hits = [proposal.mask.voxels[window][part].any() for window, part in parts(truth.voxels)]
             counts = (sum(hits), len(hits), len(_marks(proposal, truth.voxels)[1]))
             totals[name] = totals.get(name, 0) + np.array(counts)
-    rows = ([name, f"{hit} of {count}", f"{false / len(LIDC_SCANS):.1f}"] for name, (hit, count, false) in totals.items())
+    rows = (
+        [name, f"{hit} of {count}", f"{false / len(LIDC_SCANS):.1f}"] for name, (hit, count, false) in totals.items()
+    )
     table(["Scan", "Found", "False marks a scan"], rows)
 
 

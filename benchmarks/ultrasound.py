@@ -117,7 +117,9 @@ def clips(model: Segmenter, _data: Path) -> None:
         still = Geometry.of_frames((1, *grey.shape[1:]), None)
         masks = {
             "truth": clip.masks,
-            "frame by frame": np.concatenate([model.segment(Image(f[None], still, image.modality)).mask.voxels for f in grey]),
+            "frame by frame": np.concatenate(
+                [model.segment(Image(f[None], still, image.modality)).mask.voxels for f in grey]
+            ),
             "as a clip": model.segment(image).mask.voxels,
             "one click on one frame": prompted(model, image, Mask(clip.masks, image.geometry), 1).voxels,
         }

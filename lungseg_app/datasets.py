@@ -12,7 +12,7 @@ from lungseg_app.models import catalogue
 from lungseg_app.models.model import Segmenter
 from lungseg_app.models.weights import SHIPPED
 from lungseg_app.store.database import STATE, Database
-from lungseg_app.store.folder import Source, discover, file_stem, label_files
+from lungseg_app.store.folder import Source, discover, file_stem, label_files, strays
 from lungseg_app.store.labels import FINAL
 from lungseg_app.store.versions import Versions
 from lungseg_app.workspace import Workspace
@@ -32,10 +32,7 @@ def read_dataset(folder: Path, tag: str = FINAL) -> Dataset:
         for source in listing.sources
         if (stem := file_stem(source.id)) in labels
     ]
-    for problem in (
-        *listing.problems,
-        *(f"{paths[0].name}: no image has this mask's name" for paths in labels.values()),
-    ):
+    for problem in (*listing.problems, *strays(labels)):
         log.warning("Left out: %s", problem)
     origin = (folder / ORIGIN).read_text("utf-8").strip() if (folder / ORIGIN).is_file() else None
     return Dataset(folder.resolve().name, cases, origin=origin)

@@ -46,7 +46,7 @@ class Workspace:
             self._reported.add(problem)
 
     def problems(self) -> list[str]:
-        return [*self.cases.problems.values(), *self.labels.problems.values()]
+        return [*self.cases.problems.values(), *self.labels.problems.values(), *self.labels.strays]
 
     def model(self, name: str, modality: Modality) -> tuple[int, Segmenter]:
         """The live version and its number, whichever process promoted it."""

@@ -1,13 +1,14 @@
 """DICOM: CT series, and ultrasound stills and cine. pydicom reads the headers and GDCM the pixels."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pydicom
 from pydicom.misc import is_dicom
 
-from lungseg_app.errors import InputError
+from lungseg_app.errors import InputError, naming
 from lungseg_app.imaging.geometry import Geometry, check_size
 from lungseg_app.imaging.image import Image, Modality
 from lungseg_app.imaging.pictures import to_grey
@@ -28,7 +29,10 @@ def read_header(path: Path) -> pydicom.Dataset:
 
 
 def read_dicom(paths: Sequence[Path]) -> Image:
-    headers = [read_header(path) for path in paths]
+    headers = []
+    for path in paths:
+        with naming(path.name) if len(paths) > 1 else nullcontext():
+            headers.append(read_header(path))
     first = headers[0]
     if first.get("Modality") not in ("CT", "US"):
         raise InputError(f"expected CT or ultrasound (US), got DICOM modality {first.get('Modality')}")

@@ -1,5 +1,6 @@
 """NIfTI, NRRD and MetaImage files."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,12 +33,16 @@ class VolumeFile:
 def read_volume(path: Path) -> VolumeFile:
     if path.name.lower().endswith(NIFTI_ENDINGS):
         return _read_nifti(path)
+    is_meta = path.suffix.lower() == ".mha"
     with path.open("rb") as file:
-        header = file.read(1 << 20).split(b"\n\n")[0].lower().replace(b" ", b"")
+        opening = re.sub(rb"[ \t\r]", b"", file.read(1 << 20).lower())
+    header, ended, _ = opening.partition(b"\nelementdatafile=local\n" if is_meta else b"\n\n")
     # Both formats can point at any other file on the machine, which an upload must not be able to do.
-    if header.count(b"datafile") != header.count(b"elementdatafile=local"):
+    if b"datafile" in header:
         raise InputError("it keeps its voxels in another file; save it as a single file")
-    return read_itk(path, "MetaImageIO" if path.suffix.lower() == ".mha" else "NrrdImageIO")
+    if not ended:
+        raise InputError("its header is cut short, or it is not what its ending says")
+    return read_itk(path, "MetaImageIO" if is_meta else "NrrdImageIO")
 
 
 def read_itk(path: Path, reader_name: str) -> VolumeFile:

@@ -132,13 +132,16 @@ class WorkspaceDatastore(Datastore):
         return _label_info(case, self._labels.get(case, label_tag))
 
     def save_label(self, image_id: str, label_filename: str, label_tag: str, label_info: dict[str, Any]) -> str:
+        return self.submit(image_id, label_filename, label_tag, label_info).case_id
+
+    def submit(self, image_id: str, label_filename: str, label_tag: str, label_info: dict[str, Any]) -> Revision:
         if not re.fullmatch(r"\w[\w.-]{0,63}", label_tag) or label_tag == PROPOSAL:
             raise InputError(f"expected a tag of letters, digits and _ . -, other than {PROPOSAL!r}, got {label_tag!r}")
         params, case = LabelParams.model_validate(label_info), self._cases.get(image_id)
         shown_as = label_info.get("file_name", Path(label_filename).name)
         author = params.client_id or "unknown"
-        self._workspace.submit(case, Path(label_filename), shown_as, label_tag, params.segments, author, label_info)
-        return image_id
+        file = Path(label_filename)
+        return self._workspace.submit(case, file, shown_as, label_tag, params.segments, author, label_info)
 
     def update_label_info(self, label_id: str, label_tag: str, info: dict[str, Any]) -> None:
         self._labels.annotate(self._cases.get(label_id), label_tag, info)

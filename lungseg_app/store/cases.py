@@ -7,7 +7,7 @@ import json
 import shutil
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -72,7 +72,9 @@ class Cases:
                     continue
                 if not row["hidden"]:
                     fields = (row["signature"], row["digest"], Modality(row["modality"]), row["ending"])
-                    cases[row["id"]] = Case(row["id"], source, *fields)
+                    # A case keeps its first id, whatever its file is called by now.
+                    noted = listing.table.get(row["id"], source.row)
+                    cases[row["id"]] = Case(row["id"], replace(source, row=noted), *fields)
             self._cases, self.problems = cases, problems
 
     def _location(self, source: Source) -> str:

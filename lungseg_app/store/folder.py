@@ -3,10 +3,10 @@
 import os
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from lungseg_app.errors import InputError
@@ -45,6 +45,7 @@ class Source:
 class Listing:
     sources: list[Source]
     problems: list[str]
+    table: dict[str, Row]
 
 
 def discover(path: Path) -> Listing:
@@ -59,8 +60,12 @@ def discover(path: Path) -> Listing:
     else:
         found = _sources([path], problems) or ([] if problems else [Source(_stem(path), (path,))])
         found = [replace(source, id=_stem(path)) for source in found]
+    # Images of one name are told apart by their folders, then their endings, so that no mask can fit the wrong one.
+    for longer in (partial(_with_folders, root=root), _with_ending):
+        counts = Counter(source.id.casefold() for source in found)
+        found = [replace(source, id=longer(source)) if counts[source.id.casefold()] > 1 else source for source in found]
     sources = [replace(source, row=table.get(source.id, Row())) for source in make_unique(found)]
-    return Listing(sources, problems)
+    return Listing(sources, problems, table)
 
 
 def create_empty(folder: Path) -> None:
@@ -77,6 +82,10 @@ def label_files(folder: Path) -> dict[str, list[Path]]:
         if split_ending(path.name)[1] and not path.name.startswith("."):
             found[file_stem(_stem(path))].append(path)
     return dict(found)
+
+
+def strays(unclaimed: dict[str, list[Path]]) -> list[str]:
+    return [f"{paths[0].name}: no image has this mask's name" for paths in unclaimed.values()]
 
 
 def make_unique(sources: list[Source]) -> list[Source]:
@@ -104,6 +113,15 @@ def file_stem(name: str) -> str:
     return re.sub(r'^\.|[\x00-\x1f/\\:*?"<>|]', lambda match: f"%{ord(match[0]):02X}", name)
 
 
+def _with_folders(source: Source, root: Path) -> str:
+    folders = source.files[0].relative_to(root).parts[: -2 if source.series else -1]
+    return unicodedata.normalize("NFC", "-".join([*folders, source.id]))
+
+
+def _with_ending(source: Source) -> str:
+    return source.id if source.series else source.id + split_ending(source.files[0].name)[1].replace(".", "-")
+
+
 def _stem(path: Path) -> str:
     return unicodedata.normalize("NFC", split_ending(path.name)[0])
 
@@ -117,7 +135,7 @@ def _folders(root: Path) -> Iterator[list[Path]]:
 
 def _sources(files: list[Path], problems: list[str]) -> list[Source]:
     """The cases among the files of one folder."""
-    sources = []
+    sources, damaged = [], {}
     series: dict[_Header, list[Path]] = defaultdict(list)
     for path in files:
         if split_ending(path.name)[1] not in ("", ".dcm"):
@@ -128,16 +146,18 @@ def _sources(files: list[Path], problems: list[str]) -> list[Source]:
                 status = path.stat()
                 header = _header(path, status.st_size, status.st_mtime_ns) if path.is_file() else None
         except InputError as error:
-            problems.append(str(error))
+            damaged[path] = str(error)
             continue
         if header and header.series:
             series[header].append(path)
         elif header:
             sources.append(Source(_stem(path), (path,), dicom_patient=header.patient))
+    # A damaged file may be a slice of any series here, which must then not be read without it.
+    problems.extend(() if series else damaged.values())
     for header, paths in series.items():
         name = unicodedata.normalize("NFC", paths[0].resolve().parent.name)
         name = name if len(series) == 1 else f"{name}-series{header.number}"
-        sources.append(Source(name, tuple(paths), dicom_patient=header.patient, series=header.series))
+        sources.append(Source(name, (*paths, *damaged), dicom_patient=header.patient, series=header.series))
     return sources
 
 

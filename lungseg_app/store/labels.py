@@ -17,7 +17,7 @@ from lungseg_app.imaging.files import replacing, split_ending
 from lungseg_app.imaging.labels import read_mask, read_own_mask, write_mask
 from lungseg_app.store.cases import Case, Cases, signature
 from lungseg_app.store.database import Database
-from lungseg_app.store.folder import FINAL_LABELS, file_stem, label_files
+from lungseg_app.store.folder import FINAL_LABELS, file_stem, label_files, strays
 
 FINAL, PROPOSAL = "final", "original"
 _WRITABLE = (".nii.gz", ".nii", ".nrrd", ".mha", ".png")
@@ -51,6 +51,7 @@ class Labels:
         self._database, self._cases = database, cases
         self._folder = database.folder / "labels"
         self.problems: dict[str, str] = {}
+        self.strays: list[str] = []
 
     def current(self, case: Case) -> dict[str, Revision]:
         """By tag, the latest revision that was drawn on the image as it is now."""
@@ -106,9 +107,11 @@ class Labels:
             mirrors, current = self._mirrors(), self.all_current()
             known = {row["id"]: row for row in self._database.run("SELECT id, mirrored, mirror_signature FROM cases")}
             for case in self._cases.all():
-                files, final = mirrors.get(file_stem(case.id), []), current.get(case.id, {}).get(FINAL)
+                files, final = mirrors.pop(file_stem(case.id), []), current.get(case.id, {}).get(FINAL)
                 if (final and final.number, signature(files)) != tuple(known[case.id])[1:]:
                     self._sync(case, files)
+            stems = set(map(file_stem, known))
+            self.strays = strays({stem: files for stem, files in mirrors.items() if stem not in stems})
 
     def _mirrors(self) -> dict[str, list[Path]]:
         return label_files(self._database.studies / FINAL_LABELS)

@@ -29,6 +29,8 @@ def lung_mask(scan: Raster) -> tuple[Region, np.ndarray]:
     extent_mm = scan.voxels.shape * scan.spacing
     grid = Region.whole(scan.voxels.shape, tuple(np.ceil(extent_mm / STEP_MM).astype(int).tolist()))
     if extent_mm[1:].max() < SMALL_VIEW_MM:
+        if scan.voxels.max() < -800:
+            raise InputError("there is no lung in it, only air")
         return grid, np.ones(grid.shape, bool)
     # Two or three voxels an axis are enough for each coarse one.
     skip = np.maximum(1, (STEP_MM / 2.5 / scan.spacing).astype(int))

@@ -23,15 +23,15 @@ class Sector:
 
     @classmethod
     def of(cls, frames: np.ndarray) -> Sector:
-        """One sector for all frames of a clip. A picture in which none stands out is all scan."""
+        """One sector for all frames of a clip. On a screen without echoes, no pixel is inside."""
         frame = frames[:: max(1, len(frames) // 8)].max(axis=0)
         inside = _scanned(frame)
         # Sizes are judged against the picture, so they are judged again without the margins.
         window = bounds(inside)
-        if inside[window].size < 0.8 * inside.size:
+        if 0 < inside[window].size < 0.8 * inside.size:
             inside[window] &= _scanned(frame[window])
             window = bounds(inside)
-        return cls(window, inside[window])
+        return cls(window, inside[window]) if inside.any() else cls(cls.whole(frame.shape).window, inside)
 
     @classmethod
     def whole(cls, shape: tuple[int, ...]) -> Sector:
@@ -51,17 +51,19 @@ def _scanned(frame: np.ndarray) -> np.ndarray:
     # A banner is flat: near each of its pixels, even between its letters, lies a patch of one grey.
     flat = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) == 0
     flat = cv2.morphologyEx(flat.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 2 * width + 1), np.uint8))
-    flat = cv2.dilate(flat, np.ones((3, 3), np.uint8))
-    lit = (cv2.medianBlur(grey, 3) > min(float(np.quantile(grey, 0.02)), 40) + 2) & (flat == 0)
+    background = min(float(np.quantile(grey[flat > 0], 0.1)), 40) if flat.mean() > 0.02 else 0
+    lit = (cv2.medianBlur(grey, 3) > background + 2) & (cv2.dilate(flat, np.ones((3, 3), np.uint8)) == 0)
     broad = cv2.morphologyEx(lit.view(np.uint8), cv2.MORPH_OPEN, square, borderType=cv2.BORDER_CONSTANT, borderValue=0)
     count, numbers, boxes, _ = cv2.connectedComponentsWithStats(broad)
     areas = boxes[1:, cv2.CC_STAT_AREA]
-    if count == 1 or areas.max() < 0.02 * grey.size:
-        return np.ones(frame.shape, bool)
+    if count == 1 or areas.max() < 0.01 * grey.size:
+        return np.zeros(frame.shape, bool)
     # Shadows and fluid cut a scan into pieces; a lesser piece counts if it lies above or below the largest.
     left, _, across = boxes[1 + areas.argmax(), :3]
     middles = boxes[1:, 0] + boxes[1:, 2] / 2
     kept = (areas > 0.12 * areas.max()) | ((areas > 0.03 * areas.max()) & (middles > left) & (middles < left + across))
+    # A strip of buttons or an ECG trace is low, and lies below the scan.
+    kept &= (boxes[1:, 3] > 0.1 * len(grey)) | (boxes[1:, 1] <= boxes[1 + areas.argmax(), [1, 3]].sum())
     hull = cv2.convexHull(cv2.findNonZero(np.concatenate([[0], kept]).astype(np.uint8)[numbers]))
     inside = cv2.dilate(cv2.fillConvexPoly(np.zeros_like(grey), hull, (1,)), np.ones((3, 3), np.uint8))
     return inside.repeat(skip, 0).repeat(skip, 1)[: frame.shape[0], : frame.shape[1]].astype(bool)

@@ -68,6 +68,8 @@ class SubpleuralSegmenter(Segmenter):
 
     def _segment(self, image: Image, threshold: float) -> Proposal:
         sector, frames = _frames(image)
+        if not sector.inside.any():
+            return Proposal(Mask.empty(image.geometry), (), 0.0)
         maps, whole = self.locate(frames), self._whole(frames[0])
         scores = np.zeros((len(frames), *sector.inside.shape), np.uint8)
         confidences, disagreements, anchors = [], [], []
@@ -140,6 +142,8 @@ class SubpleuralSegmenter(Segmenter):
 
     def examples(self, image: Image, mask: Mask) -> Iterator[tuple[Raster, np.ndarray, np.ndarray]]:
         frames, sector = mask.labelled_frames, Sector.of(image.voxels)
+        if not sector.inside.any() or _cuts_off(sector, mask):
+            sector = Sector.whole(image.voxels.shape[1:])
         for index in frames[:: -(-len(frames) // MAX_TRAINING_FRAMES)]:
             frame = sector.raster(image.voxels[index], image.geometry.spacing[1:])
             lesions = mask.voxels[index][sector.window]
@@ -161,6 +165,11 @@ def _frames(image: Image, points: Sequence[Point] = ()) -> tuple[Sector, list[Ra
     if not all(Patch(sector.window, sector.inside).at(point[1:]) for point in points):
         sector = Sector.whole(image.voxels.shape[1:])
     return sector, [sector.raster(frame, image.geometry.spacing[1:]) for frame in image.voxels]
+
+
+def _cuts_off(sector: Sector, mask: Mask) -> bool:
+    marked = mask.voxels.any(axis=0)
+    return bool((marked[sector.window] & sector.inside).sum() < 0.8 * marked.sum())
 
 
 def _box_frame(prompt: Prompt) -> int | None:

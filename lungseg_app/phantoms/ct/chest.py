@@ -59,8 +59,11 @@ class Chest:
         z, y, x = ((np.arange(n) * step - middle).astype(np.float32) for n, step, middle in axes)
         self.hounsfield = np.stack([self._slice(height, y[:, None], x[None]) for height in z])
         vessel_hu = rng.uniform(-20, 70)
+        # A cast tree has fewer and thicker twigs than a real one, and they end bluntly.
+        twigs = int(np.exp(rng.uniform(np.log(500), np.log(4000))))
+        self._twig_mm = 0.42 * (4000 / twigs) ** 0.36
         for side in (-1, 1):
-            points = rng.uniform((-120, -90, 0), (120, 90, 145), (4000, 3)) * (1, 1, side)
+            points = rng.uniform((-120, -90, 0), (120, 90, 145), (twigs, 3)) * (1, 1, side)
             self._grow(np.array([10.0, 5, 25 * side]), points[self._lung_depth(*points.T) > 2], vessel_hu)
         self.fractions = np.zeros(design.shape, np.float32)
         self.nodules: list[Nodule] = []
@@ -91,7 +94,7 @@ class Chest:
         """Run part of the way to the middle of the points to be served, then split them along their longest axis."""
         middle = points.mean(axis=0)
         tip = root + (middle - root) * (0.45 if len(points) > 1 else 1)
-        self._draw_vessel(root + self._middle_mm, tip + self._middle_mm, 0.42 * len(points) ** 0.36, hu)
+        self._draw_vessel(root + self._middle_mm, tip + self._middle_mm, self._twig_mm * len(points) ** 0.36, hu)
         if len(points) > 1:
             along = (points - middle) @ np.linalg.eigh(np.cov(points.T))[1][:, -1]
             for half in (along > 0, along <= 0):

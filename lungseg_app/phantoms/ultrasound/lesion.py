@@ -12,7 +12,7 @@ def shape(rng: Rng, across: np.ndarray, below: np.ndarray, width: float, height:
 
     ``across`` is measured from the lesion's middle and ``below`` from the pleura, in the units of its size.
     """
-    kind = rng.choice(["tumour", "wedge", "shredded"], p=[0.5, 0.25, 0.25])
+    kind = rng.choice(["tumour", "wedge", "shredded"], p=[0.46, 0.27, 0.27])
     v = below / height
     u = 2 * across / width - rng.normal(0, 0.35) * v
     if kind == "tumour":
@@ -37,7 +37,7 @@ def inside(
     echo = (
         1 + rng.uniform(0.03, 0.22) * noise_at(rng, 4 * x, 4 * y) + rng.uniform(-0.25, 0.6) * (np.clip(y, 0, 1) - 0.4)
     )
-    echo += rng.uniform(0, 0.16) * noise_at(rng, across / (2.5 * grain), below / (1.5 * grain))
+    echo += rng.uniform(0, 0.28) * noise_at(rng, across / (2.5 * grain), below / (1.5 * grain))
     if rng.random() < 0.2:
         dead = noise_at(rng, 4 * x, 4 * y) + 2.5 * np.minimum(field, 0.6) - rng.uniform(1.2, 2.2)
         echo = mix(echo, rng.uniform(0.05, 0.5), step(3 * dead))
@@ -48,7 +48,9 @@ def inside(
         dot = grain * log_uniform(rng, 0.9, 2.4)
         slant = below + rng.normal(0, 0.4) * across
         spots = noise_at(rng, across / (dot * rng.uniform(1.2, 2.4)), slant / dot)
-        crowding = 0.45 * noise_at(rng, 3 * x, 3 * y) + rng.uniform(0, 1.0) * (np.clip(y, 0, 1) - 0.5)
+        crowding = 0.45 * noise_at(rng, 3 * x, 3 * y) + rng.uniform(0, 0.8) * (np.clip(y, 0, 1) - 0.5)
+        # Air that touches the border counts as lung.
+        crowding -= 1 - step(10 * field - 1.2)
         air = np.clip(spots + crowding - rng.uniform(0.9, 2.1), 0, 1) * rng.uniform(0.25, 0.8)
     return echo, air
 

@@ -46,9 +46,9 @@ class Scene:
         self.range = self.probe.ranges
         depth = self.probe.depth_mm
         self.grain = max(0.3, depth / 110) * rng.uniform(0.7, 1.3)
-        self.wall_mm = float(np.clip(log_uniform(rng, 9, 42), 0.09 * depth, 0.5 * depth))
+        self.wall_mm = float(np.clip(log_uniform(rng, 9, 42), 0.08 * depth, 0.45 * depth))
         self.width_mm = self.probe.width_at(self.wall_mm)
-        self.tissue = rng.uniform(0.16, 0.5)
+        self.tissue = rng.uniform(0.12, 0.5)
         self.lung_x = self.x - slide_mm
 
         # Depth below the skin as the layers run: between the probe's own curve and the chest's.
@@ -93,9 +93,10 @@ class Scene:
         fibres = noise_at(rng, self.x / (grain * log_uniform(rng, 4, 25)), slanted / (grain * rng.uniform(0.7, 1.6)))
         fascia = noise_at(rng, self.x / (grain * log_uniform(rng, 20, 90)), wavy / (grain * rng.uniform(0.9, 2)))
         wall = self.tissue * np.exp(rng.uniform(0.1, 0.45) * bands + rng.uniform(0.08, 0.35) * fibres)
-        wall += rng.uniform(0.05, 0.4) * np.clip(fascia - rng.uniform(0.4, 1.2), 0, 1.2)
+        wall += rng.uniform(0.05, 0.55) * np.clip(fascia - rng.uniform(0.2, 1.2), 0, 1.2)
+        wall *= np.exp(rng.uniform(0, 0.25) * clouds(rng, GRID, 25, 12))
         # Intercostal muscle is dark, and is no lesion; the skin is bright.
-        muscle = bump((self.layer / self.wall_mm - rng.uniform(0.6, 0.85)) / rng.uniform(0.1, 0.3))
+        muscle = bump((self.layer / self.wall_mm - rng.uniform(0.6, 0.95)) / rng.uniform(0.08, 0.3))
         wall *= 1 - rng.uniform(-0.2, 0.75) * muscle * step(1 + ripple(rng, BEAMS, 3))
         return wall + rng.uniform(0, 0.4) * fade(self.range / (grain * rng.uniform(1, 4)))
 
@@ -103,8 +104,10 @@ class Scene:
         rng, grain = self.rng, self.grain
         ragged = rng.choice([0.15, 0.5, 1.1], p=[0.5, 0.3, 0.2])
         line = self.below + ragged * grain * noise_at(rng, self.lung_x / (3 * grain), self.range * 0)
-        strength = rng.uniform(0.08, 0.55) * np.clip(1 + (0.15 + 0.4 * ragged) * ripple(rng, BEAMS, 20), 0, None)
-        return strength * bump(line / (grain * rng.uniform(0.6, 1.8)))
+        strength = max(0, rng.uniform(-0.05, 0.5)) * np.clip(
+            1 + (0.15 + 0.4 * ragged) * ripple(rng, BEAMS, 20), 0, None
+        )
+        return strength * bump(line / (grain * log_uniform(rng, 0.6, 2.6)) - 0.5)
 
     def _streaks(self, features: float) -> np.ndarray:
         """A value for each beam that slides with the lung."""
@@ -116,13 +119,13 @@ class Scene:
         rng, depth = self.rng, self.probe.depth_mm
         pleura = np.maximum(self._surface(self.below > 0), 2)
         beyond = self.range - pleura
-        self.haze = self.tissue * log_uniform(rng, 0.55, 1.7)
+        self.haze = min(self.tissue * log_uniform(rng, 0.5, 2), 0.7)
         lung = self.haze * fade(beyond / (depth * log_uniform(rng, 0.25, 2.5)))
         lung += rng.uniform(0, 0.3) * fade(beyond / (self.grain * rng.uniform(2, 10)))
         lung *= np.exp(
             rng.uniform(0.03, 0.25) * self._streaks(rng.uniform(3, 10)) + rng.uniform(0, 0.1) * self._streaks(30)
         )
-        lung *= 1 + rng.uniform(0, 0.12) * clouds(rng, GRID, 14, 8)
+        lung *= np.exp(rng.uniform(0, 0.2) * clouds(rng, GRID, 14, 8) + rng.uniform(0, 0.1) * clouds(rng, GRID, 50, 20))
         if rng.random() < 0.55:
             rounds = self.range / pleura
             facing = bump(np.gradient(blur(pleura[None], 0, 4)[0]) * BEAMS / self.width_mm / rng.uniform(0.15, 0.6))
@@ -137,9 +140,11 @@ class Scene:
 
     def _add_lesion(self, wall: np.ndarray, number: int) -> None:
         rng, grain, room = self.rng, self.grain, self.probe.depth_mm - self.wall_mm
-        small = number > 0 or rng.random() < 0.22
-        width = float(np.clip(self.width_mm * (rng.uniform(0.08, 0.28) if small else rng.uniform(0.25, 0.95)), 5, 150))
-        height = float(np.clip(width * log_uniform(rng, 0.45, 1.5), 3.5 * grain, min(0.8 * room, 150)))
+        small = number > 0 or rng.random() < 0.27
+        width = float(np.clip(self.width_mm * (rng.uniform(0.07, 0.26) if small else rng.uniform(0.25, 0.95)), 5, 150))
+        height = float(
+            np.clip(width * log_uniform(rng, 0.3 if small else 0.45, 1.6), 3.5 * grain, min(0.8 * room, 150))
+        )
         centre = self.lesion_x
         if number:
             centre += (-1) ** number * (self.lesion_width / 2 + width * rng.uniform(0.7, 1.6))
@@ -148,6 +153,8 @@ class Scene:
         field, airy = lesion.shape(rng, across, self.below, width, height)
         top = self.below + (rng.random() < 0.3) * rng.uniform(0, 0.15) * height * np.clip(field, 0, 1)
         mask = (field > 0) & (top > 0)
+        # Slivers along the pleura and between shreds are there to see, but nobody outlines them.
+        core = blur(mask, *(0.05 * np.sqrt([mask.sum(), mask.sum()]) * (1, 1.2)).tolist()) > 0.56
         size = np.sqrt(width * height)
 
         # Behind the lesion the sound meets air: a bright, broken band, then haze and comet tails.
@@ -160,11 +167,16 @@ class Scene:
         glow = self.haze * rng.uniform(0.7, 1.5) + rng.uniform(0, 0.3) * facing
         glow = glow * tails * fade(beyond / (self.probe.depth_mm * log_uniform(rng, 0.2, 2.5)))
         glow += rng.uniform(0.03, 0.45) * facing * tails * fade(beyond / (grain * log_uniform(rng, 1.5, 12)))
-        glow *= 1 + rng.uniform(0, 0.15) * clouds(rng, GRID, 30, 14)
+        blotches = noise_at(rng, across / (grain * rng.uniform(3, 9)), self.below / (grain * rng.uniform(2, 6)))
+        glow *= np.exp(rng.uniform(0, 0.35) * blotches * fade(beyond / (height * rng.uniform(0.3, 2))))
         echo = mix(self.echo, glow, behind * np.minimum(0.3 + 2 * thickness / height, 1) * ~self.mask)
-        rim = bump((field + 0.02) * size / (2 * grain * rng.uniform(0.8, 3))) * step(self.below / (0.3 * height) - 1)
-        shreds = np.clip(noise_at(rng, across / (grain * rng.uniform(2, 5)), self.below / (1.8 * grain)) + 0.2, 0, 1.5)
-        echo += rim * shreds * rng.uniform(0, 0.5 if airy else 0.3) * mix(facing, 1, np.float32(rng.random()))
+        # Around it lies half-aerated lung: bright shreds with dark gaps between them.
+        rim = bump(field * size / (2 * grain * log_uniform(rng, 1, 6)) + 0.7) * step(self.below / (0.2 * height) - 1)
+        rim *= np.clip(0.8 + 0.5 * noise_at(rng, 2.5 * across / size, 2.5 * self.below / size), 0, 1.3)
+        shred = grain * log_uniform(rng, 1.2, 3.2)
+        shreds = np.clip(noise_at(rng, across / (shred * rng.uniform(1, 2.2)), self.below / shred) + 0.1, 0, 1.5)
+        echo *= 1 - rim * rng.uniform(0, 0.6 if airy else 0.25)
+        echo += rim * shreds * rng.uniform(0.05, 0.7 if airy else 0.35) * mix(facing, 1, np.float32(rng.random()))
         if rng.random() < 0.3:
             # A side that the beam only grazes is lost in shadow.
             side = rng.choice([-1, 1]) * across / width
@@ -176,14 +188,20 @@ class Scene:
         if self.textures.lesion and rng.random() < 0.3:
             real = lesion.borrowed(rng, self.textures.lesion, across * 2.5 / grain, self.below * 2.5 / grain)
             relative = relative * np.minimum(real, 2.2) ** 0.7
-        level = min(self.tissue * rng.uniform(0.25, 1.05), 1.1 * self.haze)
-        softness = rng.uniform(0.5, 2.2)
+        level = min(self.tissue * rng.uniform(0.2, 1.05) * (1 + 0.7 * (rng.random() < 0.15)), 1.25 * self.haze)
+        level *= 0.8 if small else 1
+        softness = log_uniform(rng, 0.5, 3.2)
         self.echo = mix(echo, level * relative + air, blur(mask, softness, softness))
         # Over the lesion the pleural line fades, but may not vanish.
         cover = bump(top / (grain * rng.uniform(0.5, 1.2))) * step(field * 10)
         self.echo = mix(self.echo, wall, cover * 0.7)
         self.echo += cover * max(0, rng.uniform(-0.2, 0.25)) * step(1 + ripple(rng, BEAMS, 8))
-        self.mask |= mask
+        if not small and rng.random() < 0.1:
+            # A tongue of fluid beside it is darker, and without echoes.
+            side = rng.choice([-1, 1]) * across / width
+            fluid = (side > 0.2) & ~mask & (self.below > 0) & (self.below < height * rng.uniform(0.4, 1) * (1.1 - side))
+            self.echo = mix(self.echo, 0.15 * level, blur(fluid, 1.5, 1.5))
+        self.mask |= core
 
     def _add_liver(self, wall: np.ndarray) -> None:
         """Liver or spleen looks like a consolidation, but lies beyond the diaphragm and runs out of the picture."""
@@ -223,7 +241,7 @@ class Scene:
             heard = blur(heard, 2, rng.uniform(1, 5))
         beam = np.linspace(-1, 1, BEAMS, dtype=np.float32)
         for side in (-1, 1):
-            lost = step((side * beam - rng.uniform(0.5, 1)) / rng.uniform(0.1, 0.45))
+            lost = step((side * beam - rng.uniform(0.4, 1)) / rng.uniform(0.1, 0.45))
             heard *= 1 - (rng.random() < 0.55) * rng.uniform(0.5, 1) * lost
         self.echo *= heard
-        self.mask &= heard > 0.22
+        self.mask &= heard > 0.33

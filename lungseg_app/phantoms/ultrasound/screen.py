@@ -30,7 +30,7 @@ class View:
     def random(cls, rng: Rng, scene: Scene, size: int, kind: str | None = None) -> View:
         x, y = scene.probe.positions()
         left, right, top, bottom = float(x.min()), float(x.max()), float(y.min()), float(y.max())
-        kind = kind or rng.choice(["screen", "fan", "cropped", "close-up"], p=[0.12, 0.3, 0.38, 0.2])
+        kind = kind or rng.choice(["screen", "fan", "cropped", "close-up"], p=[0.1, 0.27, 0.35, 0.28])
         tilt = 0.0
         if kind == "screen":
             margins = (right - left) * rng.uniform(0.14, 0.3, 2), (bottom - top) * rng.uniform(0.1, 0.18, 2)
@@ -41,9 +41,9 @@ class View:
                 bottom + margins[1][1],
             )
             size = int(1.5 * size)
-        elif kind == "close-up" and scene.mask.any():
+        elif kind == "close-up" and scene.mask.mean() > 0.015:
             xs, ys = x[scene.mask], y[scene.mask]
-            extra = rng.uniform(0.1, 0.6, 4) * max(np.ptp(xs), np.ptp(ys), 8 * scene.grain)
+            extra = rng.uniform(0.12, 0.7, 4) * max(np.ptp(xs), np.ptp(ys), 8 * scene.grain)
             left, right = max(left, xs.min() - extra[0]), min(right, xs.max() + extra[1])
             top, bottom = max(top, ys.min() - extra[2]), min(bottom, ys.max() + extra[3])
             size = int(0.7 * size)
@@ -65,7 +65,7 @@ class View:
 def scan(scene: Scene, view: View, settings: Rng, scatter: Rng) -> tuple[np.ndarray, np.ndarray]:
     """A grey frame and its mask. ``settings`` draws what stays the same through a clip, and ``scatter`` the rest."""
     rng = settings
-    down, across = log_uniform(rng, 0.4, 1.1), log_uniform(rng, 0.45, 1.5)
+    down, across = log_uniform(rng, 0.4, 1.3), log_uniform(rng, 0.45, 1.9)
     depth = scene.range / scene.probe.depth_mm
     gain = np.exp(rng.uniform(0, 0.2) * clouds(rng, (GRID[0], 1), 3, 0)) * fade(depth * rng.uniform(0, 1.1) - 0.2)
     echo = blur(scene.echo, 0.8 * down, 0.8 * across) * gain
@@ -79,7 +79,9 @@ def scan(scene: Scene, view: View, settings: Rng, scatter: Rng) -> tuple[np.ndar
         echo = cv2.medianBlur(echo.astype(np.float32), 3)
         echo = blur(echo, rng.uniform(0.3, 1), rng.uniform(0.3, 1))
         echo += rng.uniform(0, 1) * (echo - blur(echo, 2, 2))
-    echo = np.maximum(echo * log_uniform(rng, 0.7, 1.35), 0) ** log_uniform(rng, 0.75, 1.4)
+    echo = np.maximum(echo * log_uniform(rng, 0.7, 1.4) - max(0, rng.uniform(-0.1, 0.06)), 0) ** log_uniform(
+        rng, 0.7, 1.45
+    )
     shown = (255 * np.tanh(1.15 * echo)).astype(np.float32)
 
     beam, sample = (np.asarray(m, np.float32) for m in view.beam_maps(scene.probe))

@@ -56,10 +56,10 @@ def update_image_info(app: App, image: str, info: Json = "{}") -> None:
 
 @router.put("/label")
 def save_label(app: App, image: str, label: UploadFile, params: Json = "{}", tag: str = "") -> dict[str, Any]:
-    store, tag = app.datastore(), tag or FINAL
     with app.uploads.saved(label) as path:
-        store.save_label(image, str(path), tag, json_object(params) | {"file_name": shown_name(label)})
-    return {"image": image, "label": image, "tag": tag, "revision": store.get_label_info(image, tag)["revision"]}
+        info = json_object(params) | {"file_name": shown_name(label)}
+        revision = app.datastore().submit(image, str(path), tag or FINAL, info)
+    return {"image": image, "label": image, "tag": revision.tag, "revision": revision.number}
 
 
 @router.get("/label")

@@ -1,0 +1,35 @@
+PYTHON ?= python3.11
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PORT ?= 8000
+
+.PHONY: install run test lint
+
+install: .venv/.installed
+
+# MONAI Label asks for several gigabytes that its server never imports, so it is installed without its dependencies.
+.venv/.installed: requirements.txt pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	grep -v '^monailabel==' requirements.txt > .venv/lean.txt
+	$(PIP) --no-warn-conflicts -r .venv/lean.txt
+	$(PIP) --no-deps $$(grep '^monailabel==' requirements.txt) -e .
+	touch $@
+
+.venv/.installed-dev: requirements-dev.txt .venv/.installed
+	$(PIP) --no-warn-conflicts -c .venv/lean.txt -r requirements-dev.txt
+	touch $@
+
+.studies:
+	cp -R sample_data $@
+
+run: .venv/.installed | .studies
+	$(BIN)/lungseg serve .studies --port $(PORT)
+
+test: .venv/.installed-dev
+	$(BIN)/python -m pytest
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -1,0 +1,46 @@
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, SAMPLES
+
+SHARED = ROOT.parent / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def real(tmp_path_factory):
+    """Gives the folder of a pack of real data."""
+    if not (SHARED / "unpack.py").is_file():
+        pytest.skip("real scans are not part of the repository, and ../shared/data is absent")
+    folder = tmp_path_factory.mktemp("real")
+
+    def unpacked(pack):
+        subprocess.run([sys.executable, SHARED / "unpack.py", folder, pack], check=True, capture_output=True)
+        return folder / pack
+
+    return unpacked
+
+
+@pytest.fixture
+def studies(tmp_path):
+    """A working copy of the sample data."""
+    return shutil.copytree(SAMPLES, tmp_path / "studies")
+
+
+@pytest.fixture
+def lungseg(capsys, monkeypatch):
+    """Runs a command as the shell would, and gives its exit status, output and error output."""
+    from lungseg_app.cli import main
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["lungseg", *map(str, words)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        code = stop.value.code
+        return (1, out, f"{err}{code}\n") if isinstance(code, str) else (code or 0, out, err)
+
+    return run

@@ -1,0 +1,85 @@
+"""A real server in a process of its own, and the Slicer plugin's own client for it."""
+
+import importlib.util
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import requests
+
+from tests.support import ROOT
+
+PLUGINS = Path(sys.prefix, "monailabel/plugins/slicer")
+
+
+def plugin_module(relative):
+    spec = importlib.util.spec_from_file_location(Path(relative).stem, PLUGINS / relative)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+plugin = plugin_module("MONAILabel/MONAILabelLib/client.py")
+
+
+def wait_for(condition, seconds, what):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.1)
+    return result
+
+
+class Server:
+    def __init__(self, studies, port, process, scratch):
+        self.studies, self.port, self.process = studies, port, process
+        self.url = f"http://127.0.0.1:{port}"
+        self.client = plugin.MONAILabelClient(self.url, str(scratch), "user-xyz")
+
+    def call(self, method, path, **arguments):
+        return requests.request(method, self.url + path, timeout=120, **arguments)
+
+    def training_ended(self):
+        wait_for(lambda: not self.client.train_status(check_if_running=True), 240, "training")
+        return self.client.train_status()
+
+
+@contextmanager
+def serving(studies, launcher="lungseg"):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = {
+        "lungseg": ["lungseg", "serve", studies],
+        "monailabel": ["monailabel", "start_server", "--app", ROOT / "apps/lungseg", "--studies", studies],
+    }[launcher]
+    scratch = studies.parent / f"client-{port}"
+    scratch.mkdir()
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    log = scratch / "server.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [*command, "--port", str(port)], stdout=output, stderr=output, env=environment, cwd=scratch
+        )
+    server = Server(studies, port, process, scratch)
+
+    def answers():
+        assert process.poll() is None, log.read_text()
+        try:
+            return server.call("GET", "/").ok
+        except requests.ConnectionError:
+            return False
+
+    try:
+        wait_for(answers, 120, "the server")
+        yield server
+    finally:
+        if process.poll() is None:
+            server.call("DELETE", "/train/")
+        process.kill()
+        process.wait()
+        print(log.read_text()[-6000:])

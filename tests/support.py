@@ -1,0 +1,73 @@
+"""Small images and grids that many tests use."""
+
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from lungseg_app.imaging import Geometry, Image, Mask, Modality
+from lungseg_app.imaging.pictures import to_grey
+from lungseg_app.models import catalogue
+from lungseg_app.models.weights import SHIPPED
+from lungseg_app.phantoms.ct import scanner
+from lungseg_app.phantoms.ct.chest import Chest, Design
+from lungseg_app.phantoms.ultrasound.simulator import Simulator
+
+ROOT = Path(__file__).parent.parent
+SAMPLES = ROOT / "sample_data"
+
+
+def dice(first, second):
+    return 2 * (first & second).sum() / (first.sum() + second.sum())
+
+
+def awkward_grid(shape=(7, 12, 9), spacing=(2.5, 0.8, 0.6), degrees=(12, -7, 20)):
+    """Anisotropic, flipped along its rows, oblique, and away from the origin."""
+    affine = Geometry.upright(shape, spacing).affine @ np.diag([1, -1, 1, 1])
+    affine[:3, :3] = Rotation.from_euler("xyz", degrees, degrees=True).as_matrix() @ affine[:3, :3]
+    affine[:3, 3] = (-31.5, 40.25, 112)
+    return Geometry(shape, affine)
+
+
+def ell(geometry):
+    """A shape that no flip or swap of axes maps onto itself."""
+    mask = Mask.empty(geometry)
+    mask.voxels[1:3, 2:8, 1:3] = mask.voxels[1, 2:4, 1:6] = True
+    return mask
+
+
+def noise_ct(geometry, seed=0):
+    voxels = np.random.default_rng(seed).integers(-1000, 400, geometry.shape, np.int16)
+    return Image(voxels, geometry, Modality.CT)
+
+
+def frames_image(frames, pixel_mm=None):
+    return Image(frames, Geometry.of_frames(frames.shape, pixel_mm), Modality.ULTRASOUND)
+
+
+def world_points(mask):
+    """The marked voxels' places in space, in an order that does not depend on the grid."""
+    points = mask.geometry.to_world(np.argwhere(mask.voxels))
+    return points[np.argsort(points @ (1, np.pi, np.e**2))]
+
+
+@cache
+def phantom(nodules=3, seed=77):
+    """A thin slab of chest with nodules that are hard to miss."""
+    design, rng = Design(nodules, (8, 13), (20, 100), 1.0, 1.25, 36), np.random.default_rng(seed)
+    chest, geometry = Chest(design, rng), Geometry.upright(design.shape, design.spacing)
+    voxels = scanner.scan(chest.hounsfield, design.spacing, scanner.Protocol(), rng)
+    return Image(voxels, geometry, Modality.CT), Mask(chest.fractions >= 0.5, geometry)
+
+
+@cache
+def sonogram(seed=0, frames=1, lesions=1, view="fan"):
+    clip = Simulator().clip((77, seed), frames, lesions, view)
+    image = frames_image(to_grey(clip.frames.reshape(*clip.masks.shape, -1)))
+    return image, Mask(clip.masks, image.geometry)
+
+
+@cache
+def shipped(model):
+    return catalogue.load(SHIPPED / model)

@@ -1,0 +1,108 @@
+"""The whole loop, through the real server, the Slicer plugin's client and Slicer's mask logic."""
+
+import numpy as np
+import pytest
+from scipy import ndimage
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
+
+from lungseg_app.imaging import Geometry, Image, Mask, Modality
+from lungseg_app.imaging.dicom_writer import write_ct_series
+from lungseg_app.imaging.files import write_image
+from lungseg_app.imaging.labels import read_mask
+from lungseg_app.store.folder import discover
+from tests.server import serving
+from tests.slicer_scene import SlicerScene
+from tests.support import dice, phantom, sonogram, world_points
+
+
+def restored(seed, move, columns, degrees):
+    """A phantom stored in another order, and turned in the scanner. ``columns`` does to the affine what ``move`` does."""
+    image, truth = phantom(seed=seed)
+    affine = image.geometry.affine @ columns
+    affine[:3] = Rotation.from_euler("xyz", degrees, degrees=True).as_matrix() @ affine[:3]
+    affine[:3, 3] = (-140, 85.5, -310)
+    geometry = Geometry(move(image.voxels).shape, affine)
+    return Image(move(image.voxels), geometry, Modality.CT), Mask(move(truth.voxels), geometry)
+
+
+@pytest.fixture
+def truths(tmp_path):
+    folder = tmp_path / "studies"
+    folder.mkdir()
+    flipped = restored(1, lambda v: v[::-1, ::-1], np.diag([-1, -1, 1, 1]), (0, 0, 0))
+    sagittal = restored(2, np.transpose, np.eye(4)[:, [2, 1, 0, 3]], (9, -14, 21))
+    oblique = restored(3, lambda v: v[:, :, ::-1], np.diag([1, 1, -1, 1]), (15, 8, -10))
+    write_image(flipped[0], folder / "flipped.visit1.nii.gz")
+    write_image(sagittal[0], folder / "sagittal.nrrd")
+    write_ct_series(oblique[0], folder / "oblique", "P3")
+    write_image(sonogram(0)[0], folder / "still é.png")
+    write_image(sonogram(1, frames=6)[0], folder / "clip.nrrd")
+    masks = (flipped[1], sagittal[1], oblique[1], sonogram(0)[1], sonogram(1, frames=6)[1])
+    return dict(zip(("flipped.visit1", "sagittal", "oblique", "still é", "clip"), masks, strict=True))
+
+
+def overlap_in_space(first, second):
+    """Dice by position in the patient, whatever the grids."""
+    ours, theirs = world_points(first), world_points(second)
+    return 2 * (KDTree(theirs).query(ours)[0] < 0.05).sum() / (len(ours) + len(theirs))
+
+
+def segment(server, scene, case, model="auto"):
+    file, params = server.client.infer(model, case, {"result_extension": ".nrrd", "result_dtype": "uint8"})
+    [label] = params["label_names"]
+    scene.take_result(file, [label])
+    return label, params
+
+
+@pytest.mark.parametrize(("launcher", "ending"), [("lungseg", ".nii.gz"), ("monailabel", ".seg.nrrd")])
+def test_propose_correct_retrain_and_propose_again(truths, tmp_path, launcher, ending):
+    with serving(tmp_path / "studies", launcher) as server:
+        client = server.client
+        assert not client.auth_enabled() and not client.train_status(check_if_running=True)
+        info = client.info()
+        assert info["labels"] == ["subpleural_lesion", "nodule"] and "config" not in info
+        assert list(info["models"])[:3] == ["auto", "brn", "wi_unetpp"] and list(info["trainers"]) == [
+            "brn",
+            "wi_unetpp",
+        ]
+
+        opened = {}
+        for strategy in ("uncertainty", "random", "uncertainty", "random", "random"):
+            sample = client.next_sample(strategy, {})
+            case, download = sample["id"], tmp_path / sample["name"]
+            download.write_bytes(server.call("GET", "/datastore/image", params={"image": case}).content)
+            scene = SlicerScene(download, info["labels"])
+            label, params = segment(server, scene, case)
+            proposal = scene.segment(label)
+            assert (
+                label == ("subpleural_lesion" if case in ("still é", "clip") else "nodule") and params["version"] == 0
+            )
+            assert overlap_in_space(proposal, truths[case]) > 0.75, case
+
+            # This reader draws wider than the model, and the model is to learn that.
+            reach = (1, 3, 3) if label == "nodule" else (1, 11, 11)
+            scene.paint(label, ndimage.maximum_filter(proposal.voxels, reach))
+            edited = scene.segment(label)
+            file = tmp_path / f"label{ending}"
+            client.save_label(case, str(file), params=scene.save(file))
+            [source] = [source for source in discover(server.studies).sources if source.id == case]
+            [mirror] = (server.studies / "labels/final").glob(f"{case}.*")
+            assert overlap_in_space(read_mask(mirror, source.read()), edited) == 1, case
+            opened[case] = scene, edited.voxels, dice(proposal.voxels, edited.voxels)
+        assert set(opened) == set(truths) and client.next_sample("random", {}) == {}
+
+        for model, cases in (("brn", ("still é", "clip")), ("wi_unetpp", ("flipped.visit1", "sagittal", "oblique"))):
+            client.train_start(model, {"minutes": 10, "steps": 25})
+            assert client.train_status(check_if_running=True)
+            status = server.training_ended()
+            assert status["status"] == "DONE" and status["outcome"].startswith(f"{model} v1 is live"), status
+            name, stats = next(iter(client.info()["train_stats"].items()))
+            assert (name, stats["epoch"]) == (model, stats["total_epochs"]) and stats["best_metric"] > 0.5
+            gains = []
+            for case in cases:
+                scene, edited, before = opened[case]
+                label, params = segment(server, scene, case, model)
+                assert params["version"] == 1
+                gains.append(dice(scene.segment(label).voxels, edited) - before)
+            assert np.mean(gains) > 0.01, (model, gains)

@@ -1,0 +1,212 @@
+import shutil
+import sqlite3
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from lungseg_app.errors import InputError, NotFoundError
+from lungseg_app.imaging import Mask
+from lungseg_app.imaging.files import write_image
+from lungseg_app.imaging.labels import read_mask, write_mask
+from lungseg_app.learning import selection
+from lungseg_app.store.folder import discover
+from lungseg_app.store.labels import FINAL, PROPOSAL, Labels
+from lungseg_app.store.table import Row, read_table
+from lungseg_app.workspace import Workspace
+from tests.support import awkward_grid, ell, noise_ct, sonogram
+
+GRID = awkward_grid()
+
+
+def opened(folder):
+    workspace = Workspace(folder)
+    workspace.refresh()
+    return workspace
+
+
+def shifted(steps):
+    return Mask(np.roll(ell(GRID).voxels, steps, axis=1), GRID)
+
+
+def current(workspace, name="a"):
+    case = workspace.cases.get(name)
+    return workspace.labels.mask(case, workspace.labels.get(case, FINAL)).voxels
+
+
+def save(workspace, mask, name="a"):
+    return workspace.labels.add(workspace.cases.get(name), FINAL, mask, "tester", {})
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_image(noise_ct(GRID), tmp_path / "a.nii.gz")
+    (tmp_path / "labels/final").mkdir(parents=True)
+    return tmp_path
+
+
+def test_every_revision_stays_and_none_can_be_changed(folder):
+    workspace = opened(folder)
+    for steps in range(3):
+        save(workspace, shifted(steps))
+    save(workspace, None)
+    workspace = opened(folder)
+    case = workspace.cases.get("a")
+    *kept, withdrawal = workspace.labels.history(case)
+    assert [workspace.labels.mask(case, r).digest() for r in kept] == [shifted(n).digest() for n in range(3)]
+    assert (
+        withdrawal.mask is None and not workspace.labels.current(case) and not list((folder / "labels/final").iterdir())
+    )
+    for statement in ("DELETE FROM revisions", "UPDATE revisions SET author = ''"):
+        with pytest.raises(sqlite3.IntegrityError, match="only added"):
+            workspace.database.run(statement)
+
+
+def test_a_mask_put_in_labels_final_becomes_a_revision_before_it_is_written_over(folder):
+    workspace = opened(folder)
+    write_mask(shifted(1), folder / "labels/final/a.nrrd")
+    save(workspace, shifted(2))
+    case = workspace.cases.get("a")
+    assert [workspace.labels.mask(case, r).digest() for r in workspace.labels.history(case)] == [
+        shifted(n).digest() for n in (1, 2)
+    ]
+    [mirror] = (folder / "labels/final").iterdir()
+    assert mirror.name == "a.nrrd" and np.array_equal(read_mask(mirror, noise_ct(GRID)).voxels, shifted(2).voxels)
+
+
+def test_an_unusable_mask_is_reported_and_never_destroyed(folder):
+    (folder / "labels/final/a.nii.gz").write_text("hours of work")
+    assert "a.nii.gz" in opened(folder).problems()[0] and "a.nii.gz" in opened(folder).problems()[0]
+    save(opened(folder), shifted(0))
+    assert [path.read_text() for path in (folder / ".lungseg/labels/received").iterdir()] == ["hours of work"]
+    assert not opened(folder).problems()
+
+
+def test_a_crash_before_the_mirror_is_written_loses_nothing(folder, monkeypatch):
+    workspace = opened(folder)
+    save(workspace, shifted(1))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Labels, "_rewrite", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        save(workspace, shifted(2))
+    (folder / "labels/final/a.nii.gz").touch()
+    assert np.array_equal(current(opened(folder)), shifted(2).voxels)
+    assert np.array_equal(read_mask(folder / "labels/final/a.nii.gz", noise_ct(GRID)).voxels, shifted(2).voxels)
+
+
+def test_a_copy_of_the_folder_opens_whole_with_nothing_new(folder, tmp_path_factory):
+    save(opened(folder), shifted(1))
+    copy = opened(shutil.copytree(folder, tmp_path_factory.mktemp("backup") / "copy", copy_function=shutil.copy))
+    assert np.array_equal(current(copy), shifted(1).voxels) and len(copy.labels.history(copy.cases.get("a"))) == 1
+
+
+def test_a_replaced_image_does_not_inherit_the_label_and_gets_it_back_when_restored(folder):
+    workspace = opened(folder)
+    name = workspace.cases.get("a").download_name
+    save(workspace, shifted(1))
+    write_image(noise_ct(GRID, seed=1), folder / "a.nii.gz")
+    (folder / "labels/final/a.nii.gz").touch()
+    workspace.refresh()
+    assert workspace.cases.get("a").download_name != name and not list((folder / "labels/final").iterdir())
+    with pytest.raises(NotFoundError):
+        current(workspace)
+    write_image(noise_ct(GRID), folder / "a.nii.gz")
+    assert np.array_equal(current(workspace), shifted(1).voxels)
+
+
+def test_a_moved_image_keeps_its_label(folder):
+    save(opened(folder), shifted(1))
+    (folder / "sub").mkdir()
+    (folder / "a.nii.gz").rename(folder / "sub/b.nii.gz")
+    assert np.array_equal(current(opened(folder)), shifted(1).voxels)
+
+
+def test_a_newcomer_with_the_same_name_never_takes_an_id(folder):
+    save(opened(folder), shifted(1))
+    write_image(noise_ct(GRID, seed=1), folder / "A.mha")
+    workspace = opened(folder)
+    assert {case.id: case.source.files[0].name for case in workspace.cases.all()} == {"a": "a.nii.gz", "A-mha": "A.mha"}
+    assert [case.id for case in workspace.dataset().cases] == ["a"]
+
+
+def test_a_mask_whose_name_fits_two_images_is_given_to_neither(tmp_path):
+    for seed, patient in enumerate(("p1", "p2")):
+        (tmp_path / patient).mkdir()
+        write_image(noise_ct(GRID, seed), tmp_path / patient / "ct.nii.gz")
+    (tmp_path / "labels/final").mkdir(parents=True)
+    write_mask(ell(GRID), tmp_path / "labels/final/ct.nii.gz")
+    workspace = opened(tmp_path)
+    assert sorted(case.id for case in workspace.cases.all()) == ["p1-ct", "p2-ct"] and not workspace.dataset().cases
+    assert workspace.problems() == ["ct.nii.gz: no image has this mask's name"]
+
+
+def test_a_store_from_a_later_release_is_left_alone(folder):
+    opened(folder).database.run("PRAGMA user_version = 99")
+    with pytest.raises(InputError, match="format 99"):
+        Workspace(folder)
+
+
+def test_cases_are_found_below_the_folder_but_litter_and_labels_are_not(tmp_path):
+    for name in ("P01.visit1.nii.gz", "P01.visit2.NII.GZ", "x/b.JPEG", "._c.png", "notes.txt", "labels/final/d.png"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("content")
+    assert [source.id for source in discover(tmp_path).sources] == ["P01.visit1", "P01.visit2", "b"]
+
+
+def test_people_get_different_cases_until_a_lease_runs_out(tmp_path, monkeypatch):
+    for seed in range(4):
+        write_image(sonogram(seed)[0], tmp_path / f"{seed}.png")
+    workspace = opened(tmp_path)
+    order = [workspace.next_case("uncertainty").id for _ in range(4)]
+    doubts = [workspace.propose(workspace.cases.get(name))[1].uncertainty for name in order]
+    assert sorted(order) == list("0123") and doubts == sorted(set(doubts), reverse=True)
+    assert [workspace.next_case("random").id for _ in range(2)] == order[:2]
+    monkeypatch.setattr(selection, "LEASE_SECONDS", 0)
+    assert workspace.next_case("uncertainty").id == order[0]
+    assert all(set(tags) == {PROPOSAL} for tags in workspace.labels.all_current().values())
+
+
+def test_of_a_clip_only_the_corrected_frames_are_trained_on(tmp_path):
+    image, _ = sonogram(1, frames=6)
+    (tmp_path / "studies").mkdir()
+    write_image(image, tmp_path / "studies/clip.nrrd")
+    workspace = opened(tmp_path / "studies")
+    case = workspace.cases.get("clip")
+    mask = workspace.propose(case)[1].mask
+    for frame, expected in ((4, (4,)), (1, (1, 4))):
+        mask.voxels[frame, 100:110, 100:110] ^= True
+        write_mask(replace(mask, frames=None), tmp_path / "sent.nrrd")
+        workspace.submit(case, tmp_path / "sent.nrrd", "sent", FINAL, [], "tester", {})
+        _, label = opened(tmp_path / "studies").dataset().cases[0].read()
+        assert label.frames == expected and np.array_equal(label.voxels, mask.voxels)
+        assert len(list(workspace.model("brn", case.modality)[1].examples(image, label))) == len(expected)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,patient,pixel_mm\n007,Zoë,0.25\n",
+        "\ufeffID;Patient;Pixel mm\r\n007;Zoë;0,25\r\n;;\r\n",
+        'Study list\n\nid\tpatient\tpixel_mm\t\n"007"\t Zoë \t.25\t\n',
+        "sep=;\npixel_mm;id;patient\n2.5e-1;007;Zoe\u0308\n",
+    ],
+)
+def test_a_table_as_spreadsheets_save_it_reads_the_same(tmp_path, text):
+    (tmp_path / "cases.csv").write_bytes(text.encode())
+    [(name, row)] = read_table(tmp_path).items()
+    assert (name, replace(row, columns={})) == ("007", Row("Zoë", 0.25))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"name,patient\na,b\n", "no column named id"),
+        (b"id,pixel_mm\na,0,25\n", "line 2: 3 cells under 2"),
+        (b"id,pixel_mm\na,fine\n", "line 2: pixel_mm is 'fine'"),
+        (b"id,patient\na,p\na,q\n", "line 3: id a has an earlier row"),
+        (b"id,patient\na,Zo\xeb\n", "not UTF-8"),
+    ],
+)
+def test_an_ambiguous_table_is_refused_with_its_cause(tmp_path, content, cause):
+    (tmp_path / "cases.csv").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        read_table(tmp_path)
