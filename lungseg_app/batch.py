@@ -56,7 +56,7 @@ def _segment(source: Source, models: Models, model: str, sensitivity: float, out
     segmenter = models.suited_to(image.modality) if model == catalogue.AUTO else models.named(model)
     with naming(source.id if source.series else source.files[0].name):
         proposal = segmenter.segment(image, sensitivity)
-    lesions = measure(proposal.mask, image.modality, {f.point: f.confidence for f in proposal.findings})
+    lesions = measure(proposal.mask, image.modality, proposal.confidences)
     stem = file_stem(source.id)
     out.mkdir(parents=True, exist_ok=True)
     (out / RESULTS_MARKER).touch()

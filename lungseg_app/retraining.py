@@ -54,12 +54,16 @@ def retrain(
     workspace: Workspace,
     recipe: Recipe,
     report: Report = lambda *_: None,
-    share: float | None = None,
-    others: Sequence[Dataset] = (),
+    datasets: Sequence[Dataset] = (),
     weights: Path | None = None,
 ) -> str:
-    """Train on the workspace's labels and any ``others``, from the live version. Returns what came of it."""
-    dataset = replace(labelled(workspace, recipe.model), share=share)
+    """Train from the live version, and say what came of it. The first of any ``datasets`` is the workspace's own."""
+    dataset, others = labelled(workspace, recipe.model), datasets[1:]
+    if datasets:
+        chosen = {case.id for case in datasets[0].cases}
+        dataset = replace(datasets[0], cases=[case for case in dataset.cases if case.id in chosen])
+        if not dataset.cases:
+            raise InputError(f"no labelled case of {dataset.name} meets the condition")
     folder = _folder(workspace)
     folder.mkdir(exist_ok=True)
     try:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+import math
 import threading
-from collections.abc import Sequence
+import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,17 +15,18 @@ import numpy as np
 
 from lungseg_app.errors import InputError, naming
 from lungseg_app.imaging import Image, Mask, Modality
-from lungseg_app.imaging.labels import read_mask
 from lungseg_app.learning import selection
 from lungseg_app.learning.dataset import Dataset, Labelled
 from lungseg_app.models import catalogue
 from lungseg_app.models.catalogue import AUTO
 from lungseg_app.models.model import DEFAULT_SENSITIVITY, Finding, Proposal, Segmenter
+from lungseg_app.models.prompts import Point
 from lungseg_app.store.cases import Case, Cases
 from lungseg_app.store.database import Database
-from lungseg_app.store.labels import FINAL, PROPOSAL, Labels, Revision
+from lungseg_app.store.labels import FINAL, PROPOSAL, Labels, Revision, authoritative
 from lungseg_app.store.versions import Versions
 
+REOPENING_SECONDS = 300
 log = logging.getLogger(__name__)
 
 
@@ -36,6 +38,8 @@ class Workspace:
         self.versions = Versions(self.database)
         self._loaded: dict[str, tuple[int, Segmenter]] = {}
         self._handing_out = threading.Lock()
+        self.showing_proposal: set[str] = set()
+        self._reopened: dict[str, float] = {}
         self._reported: set[str] = set()
 
     def refresh(self) -> None:
@@ -75,28 +79,42 @@ class Workspace:
         self.labels.add(case, PROPOSAL, proposal.mask, segmenter.name, made_by | facts)
         return number, proposal
 
+    def confidences(self, case: Case) -> dict[Point, float]:
+        """Those of the latest proposal's lesions, each at one of its voxels."""
+        proposal = self.labels.current(case).get(PROPOSAL)
+        return {tuple(point): confidence for point, confidence in proposal.info["findings"]} if proposal else {}
+
+    def submitted(self, case: Case) -> Mask | None:
+        """The label that counts: the latest of the final one and a reviewer's edits of it."""
+        revision = authoritative(self.labels.current(case))
+        return self.labels.mask(case, revision) if revision else None
+
+    def shown(self, case: Case) -> Mask:
+        """The mask that a reader has before them: the label, unless they have asked for a proposal since."""
+        current = self.labels.current(case)
+        label, proposal = authoritative(current), current.get(PROPOSAL)
+        revision = proposal if not label or case.id in self.showing_proposal else label
+        return self.labels.mask(case, revision) if revision else self.propose(case)[1].mask
+
+    def was_just_reopened(self, case: Case) -> bool:
+        """True once after the case was handed out with its label."""
+        return time.monotonic() < self._reopened.pop(case.id, -math.inf)
+
     def submit(
-        self,
-        case: Case,
-        file: Path,
-        shown_as: str,
-        tag: str,
-        segments: Sequence[str],
-        author: str,
-        info: dict[str, Any],
+        self, case: Case, mask: Mask, tag: str, author: str, info: dict[str, Any], received: Path | None = None
     ) -> Revision:
-        mask = read_mask(file, self.cases.image(case), segments, f"{shown_as}, sent for {case.id}")
-        return self.labels.add(case, tag, self._with_corrected_frames(case, mask), author, info, file)
+        self.showing_proposal.discard(case.id)
+        return self.labels.add(case, tag, self._with_corrected_frames(case, mask), author, info, received)
 
     def _with_corrected_frames(self, case: Case, mask: Mask) -> Mask:
         """Of a clip, only the frames that were ever changed are known to be right. One accepted whole is all right."""
         current = self.labels.current(case)
-        shown = current.get(FINAL) or current.get(PROPOSAL)
+        shown = authoritative(current) or current.get(PROPOSAL)
         if case.modality is not Modality.ULTRASOUND or len(mask.voxels) == 1 or mask.frames or not shown:
             return mask
         before = self.labels.mask(case, shown)
         changed = set(np.flatnonzero((before.voxels != mask.voxels).any(axis=(1, 2))).tolist())
-        if shown.tag == FINAL:
+        if shown.tag != PROPOSAL:
             changed |= set(before.labelled_frames)
         return replace(mask, frames=tuple(sorted(changed or range(len(mask.voxels)))))
 
@@ -104,8 +122,9 @@ class Workspace:
         with self._handing_out:
             self.refresh()
             labels = self.labels.all_current()
-            cases = {case.id: case for case in self.cases.all() if FINAL not in labels.get(case.id, {})}
-            if not (choices := selection.available(list(cases), self.cases.handed_out())):
+            reopen = strategy == "submitted"
+            cases = {case.id: case for case in self.cases.all() if (FINAL in labels.get(case.id, {})) == reopen}
+            if not (choices := selection.available(list(cases), self.cases.queue())):
                 return None
             chosen = choices[0]
             if strategy == "uncertainty":
@@ -118,6 +137,8 @@ class Workspace:
                 }
                 chosen = selection.least_certain(choices, known, lambda name: self._uncertainty(cases[name]))
             self.cases.hand_out(cases[chosen])
+            if reopen:
+                self._reopened[chosen] = time.monotonic() + REOPENING_SECONDS
             return cases[chosen]
 
     def _uncertainty(self, case: Case) -> float:
@@ -127,13 +148,16 @@ class Workspace:
             # The model cannot work on it; whoever opens it is told why.
             return -1.0
 
-    def dataset(self, modality: Modality | None = None, tag: str = FINAL) -> Dataset:
+    def dataset(self, modality: Modality | None = None) -> Dataset:
+        """The labels to learn from and score against. Those that a reviewer has flagged are left out."""
         self.refresh()
         labels = self.labels.all_current()
         cases = [
             Labelled(case.id, case.source.patient, partial(self._labelled, case, revision), case.source.row.columns)
             for case in self.cases.all()
-            if modality in (None, case.modality) and (revision := labels.get(case.id, {}).get(tag))
+            if modality in (None, case.modality)
+            and (revision := authoritative(labels.get(case.id, {})))
+            and not revision.is_flagged
         ]
         return Dataset(self.database.studies.name, cases)
 

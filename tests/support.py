@@ -7,6 +7,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from lungseg_app.imaging import Geometry, Image, Mask, Modality
+from lungseg_app.imaging.components import parts
 from lungseg_app.imaging.pictures import to_grey
 from lungseg_app.models import catalogue
 from lungseg_app.models.weights import SHIPPED
@@ -20,6 +21,10 @@ SAMPLES = ROOT / "sample_data"
 
 def dice(first, second):
     return 2 * (first & second).sum() / (first.sum() + second.sum())
+
+
+def largest_part(voxels):
+    return max(parts(voxels), key=lambda item: item[1].sum())
 
 
 def awkward_grid(shape=(7, 12, 9), spacing=(2.5, 0.8, 0.6), degrees=(12, -7, 20)):

@@ -171,11 +171,10 @@ def test_of_a_clip_only_the_corrected_frames_are_trained_on(tmp_path):
     write_image(image, tmp_path / "studies/clip.nrrd")
     workspace = opened(tmp_path / "studies")
     case = workspace.cases.get("clip")
-    mask = workspace.propose(case)[1].mask
+    mask = Mask(workspace.propose(case)[1].mask.voxels.copy(), image.geometry)
     for frame, expected in ((4, (4,)), (1, (1, 4))):
         mask.voxels[frame, 100:110, 100:110] ^= True
-        write_mask(replace(mask, frames=None), tmp_path / "sent.nrrd")
-        workspace.submit(case, tmp_path / "sent.nrrd", "sent", FINAL, [], "tester", {})
+        workspace.submit(case, mask, FINAL, "tester", {})
         _, label = opened(tmp_path / "studies").dataset().cases[0].read()
         assert label.frames == expected and np.array_equal(label.voxels, mask.voxels)
         assert len(list(workspace.model("brn", case.modality)[1].examples(image, label))) == len(expected)

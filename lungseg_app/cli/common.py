@@ -10,6 +10,7 @@ from typer import Argument, Option
 Studies = Annotated[Path, Argument(metavar="STUDIES", help="A folder of images, with any masks in labels/final.")]
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same draws.")]
 Weights = Annotated[Path | None, Option(help="A model's folder, to use in place of the current version.")]
+Where = Annotated[str | None, Option(help="Only cases that meet a condition on cases.csv, such as 'readers>=3'.")]
 Sensitivity = Annotated[float, Option(min=0, max=1, help="Higher marks more lesions, and more that are false.")]
 
 

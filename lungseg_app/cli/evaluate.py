@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from lungseg_app.cli.common import Sensitivity, Studies, Weights
+from lungseg_app.cli.common import Sensitivity, Studies, Weights, Where
 from lungseg_app.errors import InputError, naming
 
 
@@ -17,6 +17,7 @@ def evaluate(
         float | None, Option(min=0, max=2, help="Start from each lesion's box, widened by this share.")
     ] = None,
     labels: Annotated[str, Option(help="The folder under labels/ that holds the reference.")] = "final",
+    where: Where = None,
     as_json: Annotated[bool, Option("--json", help="Every metric of every case.")] = False,
     sensitivity: Sensitivity = 0.5,
     weights: Weights = None,
@@ -29,7 +30,7 @@ def evaluate(
     from lungseg_app.evaluation.reader import prompted
     from lungseg_app.evaluation.summary import CaseScores, summarise
 
-    dataset, models = read_dataset(studies, labels), Models(studies, weights)
+    dataset, models = read_dataset(studies, labels).where(where), Models(studies, weights)
     results: dict[str, list[CaseScores]] = {}
     for case in tqdm(dataset.cases, unit="case", disable=None, leave=False):
         image, reference = case.read()

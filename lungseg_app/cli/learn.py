@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from lungseg_app.cli.common import Seed, Studies, command_line
+from lungseg_app.cli.common import Seed, Studies, Where, command_line
 from lungseg_app.errors import InputError
 
 
@@ -27,6 +27,7 @@ def train(
     weights: Annotated[Path | None, Option(help="Start from the model in this folder.")] = None,
     out: Annotated[Path | None, Option(help="Train on every case and write the model here, not as a version.")] = None,
     shares: Annotated[str | None, Option(help="How often each folder is drawn from, such as 3,1.")] = None,
+    where: Where = None,
     rate: Annotated[float | None, Option(help="The peak learning rate.")] = None,
     seed: Seed = 0,
 ) -> None:
@@ -35,11 +36,15 @@ def train(
     from lungseg_app.learning import training
     from lungseg_app.models.weights import SHIPPED
     from lungseg_app.retraining import retrain
+    from lungseg_app.store.database import Database
     from lungseg_app.workspace import Workspace
 
     recipe = training.Recipe(model, minutes, steps, from_scratch, variant, only, rate, seed, command_line())
     weighted = zip(studies, _shares(shares, len(studies)), strict=True)
-    datasets = [replace(read_dataset(folder), share=share) for folder, share in weighted]
+    if not out:
+        # The first folder gets a store, so that its labels are read as revisions.
+        Database(studies[0])
+    datasets = [replace(read_dataset(folder).where(where), share=share) for folder, share in weighted]
     if from_scratch and only and not out:
         raise InputError("a version needs both networks trained; give --out to train only one from scratch")
     with _progress_bar() as report:
@@ -47,7 +52,7 @@ def train(
             training.train(recipe, datasets, weights or SHIPPED / model, out, out / ".training", report)
             outcome = f"Wrote {model} to {out}"
         else:
-            outcome = retrain(Workspace(studies[0]), recipe, report, datasets[0].share, datasets[1:], weights)
+            outcome = retrain(Workspace(studies[0]), recipe, report, datasets, weights)
     print(outcome)
 
 

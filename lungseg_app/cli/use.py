@@ -35,10 +35,11 @@ def serve(
     ] = "127.0.0.1",
     port: Annotated[int, Option(min=1, max=65535)] = 8000,
 ) -> None:
-    """Serve a folder to 3D Slicer's MONAI Label plugin."""
+    """Serve a folder to 3D Slicer's MONAI Label plugin, and to a browser with OHIF."""
     from lungseg_app.server import launch
     from lungseg_app.store.database import Database
 
     Database(studies)
-    print(f"3D Slicer: enter http://{host}:{port} as the server in the MONAI Label module", flush=True)
+    print(f"3D Slicer: enter http://{host}:{port} as the server in the MONAI Label module")
+    print(f"OHIF:      http://{host}:{port}/ohif/", flush=True)
     launch.serve(studies, host, port)

@@ -26,10 +26,7 @@ def prompted(model: Segmenter, image: Image, reference: Mask, clicks: int = 0, b
 
 def corrections(model: Segmenter, image: Image, truth: Mask, clicks: int, box: float | None = None) -> Iterator[Mask]:
     """One lesion's outline after the box, if any, and after each click."""
-    spacing = image.geometry.spacing
-    if image.modality is Modality.ULTRASOUND:
-        # Depth is judged within a frame.
-        spacing = spacing * (1e6, 1, 1)
+    spacing = image.spacing_in_frames
     window = bounds(truth.voxels)
     if box is None:
         prompt, clicks = Prompt(inside=(as_point(deepest(truth.voxels, spacing)),)), clicks - 1

@@ -1,5 +1,7 @@
 """Connected parts of a mask. Voxels that touch at a corner are connected."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import ndimage
 
@@ -32,6 +34,11 @@ def block(first: np.ndarray, count: np.ndarray) -> Window:
     return tuple(slice(int(a), int(a + n)) for a, n in zip(first, count, strict=True))
 
 
+def joined(windows: Sequence[Window]) -> Window:
+    """The smallest block that holds them all."""
+    return tuple(slice(min(p.start for p in axis), max(p.stop for p in axis)) for axis in zip(*windows, strict=True))
+
+
 def numbered(mask: np.ndarray) -> tuple[np.ndarray, int]:
     """Each part's voxels numbered from 1, and the number of parts."""
     return ndimage.label(mask, np.ones((3,) * mask.ndim))
@@ -39,14 +46,32 @@ def numbered(mask: np.ndarray) -> tuple[np.ndarray, int]:
 
 def parts(mask: np.ndarray) -> list[tuple[Window, np.ndarray]]:
     """Each part's bounding block, and its voxels within that block."""
-    outer = bounds(mask)
-    if not mask[outer].size:
-        return []
-    numbers, _ = numbered(mask[outer])
-    return [
-        (block(start(outer) + start(inner), size(inner)), numbers[inner] == number)
-        for number, inner in enumerate(ndimage.find_objects(numbers), 1)
-    ]
+    found: list[tuple[Window, np.ndarray]] = []
+    waiting = [bounds(mask)] if mask.size else []
+    while waiting:
+        outer = waiting.pop()
+        piece = mask[outer]
+        # Lesions are sparse, so cutting along empty planes first leaves very little to label.
+        if piece.size > 50_000 and (pieces := _between_gaps(piece)):
+            waiting += [block(start(outer) + start(inner), size(inner)) for inner in reversed(pieces)]
+        elif piece.size:
+            numbers, _ = numbered(piece)
+            for number, inner in enumerate(ndimage.find_objects(numbers), 1):
+                found.append((block(start(outer) + start(inner), size(inner)), numbers[inner] == number))
+    return found
+
+
+def _between_gaps(mask: np.ndarray) -> list[Window]:
+    """The bounding blocks between the empty planes of the first axis that has any."""
+    for axis in range(mask.ndim):
+        marked = mask.any(axis=tuple(a for a in range(mask.ndim) if a != axis))
+        if not marked.all():
+            edges = np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2)
+            inners = [(first, bounds(mask[(slice(None),) * axis + (slice(first, stop),)])) for first, stop in edges]
+            return [
+                block(start(inner) + first * (np.arange(mask.ndim) == axis), size(inner)) for first, inner in inners
+            ]
+    return []
 
 
 def depth(mask: np.ndarray, spacing: np.ndarray) -> np.ndarray:

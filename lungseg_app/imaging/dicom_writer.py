@@ -1,5 +1,6 @@
-"""Writing a CT volume as a DICOM series."""
+"""The canonical form as plain DICOM: a CT series, or one ultrasound instance with all its frames."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 from pydicom.valuerep import format_number_as_ds
 
-from lungseg_app.imaging.image import Image
+from lungseg_app.imaging.image import Image, Modality
 
 _UNKNOWN = (
     *("PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
@@ -15,37 +16,53 @@ _UNKNOWN = (
 )
 
 
+def study_uid(key: str) -> str:
+    """The same key always gives the same UID. Its series is ``.1`` below it, and that one's instances ``.1.N``."""
+    return f"2.25.{int(uid.generate_uid(entropy_srcs=[key])[-30:])}"
+
+
+def headers(image: Image, study: str, patient: str) -> Iterator[Dataset]:
+    """Each instance without its pixels, in the order of the image's slices."""
+    geometry, is_ct = image.geometry, image.modality is Modality.CT
+    for index in range(len(image.voxels) if is_ct else 1):
+        data = Dataset()
+        data.update(dict.fromkeys(_UNKNOWN, ""))
+        data.SpecificCharacterSet = "ISO_IR 192"
+        data.StudyInstanceUID, data.SeriesInstanceUID = study, f"{study}.1"
+        data.SOPInstanceUID, data.SeriesNumber, data.InstanceNumber = f"{study}.1.{index + 1}", 1, index + 1
+        data.PatientName = data.PatientID = patient.replace("\\", "/")[:64]
+        data.Manufacturer, data.ImageType = "Lungseg", ["DERIVED", "SECONDARY", "AXIAL"][: 2 + is_ct]
+        data.Rows, data.Columns = geometry.shape[1:]
+        data.SamplesPerPixel, data.PhotometricInterpretation = 1, "MONOCHROME2"
+        data.BitsAllocated = data.BitsStored = 8 * image.voxels.itemsize
+        data.HighBit, data.PixelRepresentation = data.BitsStored - 1, int(is_ct)
+        if geometry.calibrated:
+            data.PixelSpacing = _decimals(geometry.spacing[1:])
+        if is_ct:
+            data.SOPClassUID, data.Modality, data.PatientPosition = uid.CTImageStorage, "CT", "HFS"
+            data.FrameOfReferenceUID = f"{study}.2"
+            data.ImagePositionPatient = _decimals(geometry.to_world((index, 0, 0)))
+            data.ImageOrientationPatient = _decimals((geometry.affine[:3, :3] / geometry.spacing).T[[2, 1]])
+            [data.SliceThickness] = _decimals(geometry.spacing[:1])
+            data.RescaleIntercept, data.RescaleSlope, data.WindowCenter, data.WindowWidth = 0, 1, -600, 1500
+        else:
+            data.SOPClassUID, data.Modality = uid.UltrasoundImageStorage, "US"
+            data.WindowCenter, data.WindowWidth = 128, 256
+            if len(image.voxels) > 1:
+                data.SOPClassUID, data.NumberOfFrames = uid.UltrasoundMultiFrameImageStorage, len(image.voxels)
+        yield data
+
+
+def _decimals(values: np.ndarray) -> list[str]:
+    return [format_number_as_ds(round(value, 8)) for value in values.ravel().tolist()]
+
+
 def write_ct_series(image: Image, folder: Path, patient: str, kv: float | None = None) -> None:
     """One file a slice. The UIDs follow from the content, so the same image gives the same files."""
     folder.mkdir(parents=True, exist_ok=True)
-    geometry, digest = image.geometry, image.digest()
-    directions = geometry.affine[:3, :3] / geometry.spacing
-
-    def named(*parts: object) -> uid.UID:
-        return uid.generate_uid(entropy_srcs=[digest, patient, *map(str, parts)])
-
-    def decimals(values: np.ndarray) -> list[str]:
-        return [format_number_as_ds(round(value, 8)) for value in values.ravel().tolist()]
-
-    for index, pixels in enumerate(image.voxels):
-        data = Dataset()
+    for data, pixels in zip(headers(image, study_uid(image.digest() + patient), patient), image.voxels, strict=True):
         data.file_meta = FileMetaDataset()
         data.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
         data.is_little_endian, data.is_implicit_VR = True, False
-        data.update(dict.fromkeys(_UNKNOWN, ""))
-        data.SOPClassUID, data.SOPInstanceUID = uid.CTImageStorage, named("slice", index)
-        data.StudyInstanceUID, data.SeriesInstanceUID = named("study"), named("series")
-        data.FrameOfReferenceUID = named("frame")
-        data.PatientName = data.PatientID = patient
-        data.Modality, data.Manufacturer, data.PatientPosition, data.KVP = "CT", "Lungseg", "HFS", kv
-        data.ImageType = ["DERIVED", "SECONDARY", "AXIAL"]
-        data.SeriesNumber, data.InstanceNumber = 1, index + 1
-        data.ImagePositionPatient = decimals(geometry.to_world((index, 0, 0)))
-        data.ImageOrientationPatient = decimals(directions.T[[2, 1]])
-        data.SliceThickness, *data.PixelSpacing = decimals(geometry.spacing)
-        data.Rows, data.Columns = pixels.shape
-        data.SamplesPerPixel, data.PhotometricInterpretation = 1, "MONOCHROME2"
-        data.BitsAllocated, data.BitsStored, data.HighBit, data.PixelRepresentation = 16, 16, 15, 1
-        data.RescaleIntercept, data.RescaleSlope, data.WindowCenter, data.WindowWidth = 0, 1, -600, 1500
-        data.PixelData = pixels.astype("<i2").tobytes()
-        data.save_as(folder / f"{index + 1:04}.dcm", write_like_original=False)
+        data.KVP, data.PixelData = kv, pixels.astype("<i2").tobytes()
+        data.save_as(folder / f"{data.InstanceNumber:04}.dcm", write_like_original=False)

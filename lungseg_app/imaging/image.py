@@ -43,6 +43,11 @@ class Image(Volume):
 
     modality: Modality
 
+    @property
+    def spacing_in_frames(self) -> np.ndarray:
+        """The spacing to measure nearness with: a clip's frames are moments, so no distance reaches across them."""
+        return self.geometry.spacing * (1 if self.modality is Modality.CT else 1e6, 1, 1)
+
 
 @dataclass(frozen=True, eq=False)
 class Mask(Volume):

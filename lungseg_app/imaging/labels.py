@@ -14,7 +14,7 @@ from lungseg_app.imaging.files import blaming, split_ending
 from lungseg_app.imaging.geometry import Geometry
 from lungseg_app.imaging.image import Image, Mask, Modality
 
-_NOT_LESIONS = {"background", "background_scribbles", "foreground_scribbles"}
+STROKES = ("foreground_scribbles", "background_scribbles")
 _MAX_VALUES = 100
 _FRAMES_KEY = "lungseg_frames"
 
@@ -28,7 +28,7 @@ def mask_ending(source_name: str, image: Image) -> str:
 
 
 def write_mask(mask: Mask, path: Path) -> None:
-    voxels = mask.voxels.astype(np.uint8)
+    voxels = mask.voxels.view(np.uint8)
     if path.suffix == ".png":
         pictures.write_still(voxels[0] * 255, path)
     else:
@@ -78,28 +78,44 @@ def _marked_in_picture(values: np.ndarray) -> np.ndarray:
     return values > top / 2
 
 
-def _marked_in_volume(file: volumes.VolumeFile, segments: Sequence[str], modality: Modality) -> np.ndarray:
-    marked = file.layers != 0
-    values = np.unique(file.layers[marked])
+def read_segments(path: Path, image: Image, segments: Sequence[str], wanted: Sequence[str], name: str) -> list[Mask]:
+    """The named segments of one file, each as a mask."""
+    with blaming(name):
+        file = volumes.read_volume(path)
+        named = _segments(file, segments)
+        return [
+            Mask(_onto_grid(_union(file, [key for key in named if named[key] == one]), file, image), image.geometry)
+            for one in wanted
+        ]
+
+
+def _segments(file: volumes.VolumeFile, segments: Sequence[str]) -> dict[tuple[int, int], str]:
+    """The name of each layer and value that occurs. A .seg.nrrd names its own; one without a name gets none."""
+    found = [np.unique(layer[layer != 0]) for layer in np.moveaxis(file.layers, -1, 0)]
+    values = np.concatenate(found)
     if len(values) > _MAX_VALUES or (values < 0).any() or (values != np.round(values)).any():
         raise InputError("it holds an image or probabilities, not a mask of small whole numbers")
-    named = {(0, value): name for value, name in enumerate(segments, 1)}
-    if own := [match[1] for key in file.header if (match := re.fullmatch(r"(Segment\d+_)Name", key))]:
-        named = {
-            (int(file.header.get(f"{key}Layer", 0)), int(file.header.get(f"{key}LabelValue", 1))): file.header[
-                f"{key}Name"
-            ]
-            for key in own
-        }
-    foreign = {other.label for other in Modality} - {modality.label}
-    for (layer, value), name in named.items():
-        if value not in values or layer >= marked.shape[-1]:
-            continue
-        if name in _NOT_LESIONS:
-            marked[..., layer] &= file.layers[..., layer] != value
-        elif name in foreign and (file.layers[..., layer] == value).any():
-            raise InputError(f"segment {name} is drawn on a {modality} image; move it to the segment {modality.label}")
-    return marked.any(axis=-1) if marked.shape[-1] > 1 else marked[..., 0]
+    header = file.header
+    names = {
+        (int(header.get(f"{match[1]}Layer", 0)), int(header.get(f"{match[1]}LabelValue", 1))): header[key]
+        for key in header
+        if (match := re.fullmatch(r"(Segment\d+_)Name", key))
+    } or {(0, value): name for value, name in enumerate(segments, 1)}
+    return {(layer, value): names.get((layer, value), "") for layer, own in enumerate(found) for value in map(int, own)}
+
+
+def _union(file: volumes.VolumeFile, keys: Sequence[tuple[int, int]]) -> np.ndarray:
+    marked = np.zeros(file.geometry.shape, bool)
+    for layer, value in keys:
+        marked |= file.layers[..., layer] == value
+    return marked
+
+
+def _marked_in_volume(file: volumes.VolumeFile, segments: Sequence[str], modality: Modality) -> np.ndarray:
+    named = _segments(file, segments)
+    for name in set(named.values()) & ({other.label for other in Modality} - {modality.label}):
+        raise InputError(f"segment {name} is drawn on a {modality} image; move it to the segment {modality.label}")
+    return _union(file, [key for key, name in named.items() if name not in ("background", *STROKES)])
 
 
 def _onto_grid(marked: np.ndarray, file: volumes.VolumeFile, image: Image) -> np.ndarray:

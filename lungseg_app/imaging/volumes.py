@@ -1,6 +1,8 @@
 """NIfTI, NRRD and MetaImage files."""
 
 import re
+import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,7 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 import SimpleITK as sitk
+from isal import igzip
 
 from lungseg_app.errors import InputError
 from lungseg_app.imaging.geometry import Geometry, check_size
@@ -84,12 +87,21 @@ def write_volume(voxels: np.ndarray, geometry: Geometry, path: Path, header: dic
         nifti.header.set_xyzt_units("mm" if geometry.calibrated else "unknown")
         nib.save(nifti, path)
         return
-    spacing = geometry.spacing[::-1]
-    image = sitk.GetImageFromArray(voxels, isVector=False)
-    image.SetSpacing(spacing.tolist())
-    image.SetDirection((affine[:3, :3] / spacing).ravel().tolist())
-    image.SetOrigin(affine[:3, 3].tolist())
-    for key, value in (header or {}).items():
-        image.SetMetaData(key, value)
-    # CT shrinks by little and slowly; masks and ultrasound are worth compressing.
-    sitk.WriteImage(image, str(path), useCompression=voxels.dtype == np.uint8, compressionLevel=1)
+    if path.suffix == ".mha":
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            write_volume(voxels, geometry, Path(folder, "volume.nrrd"), header)
+            sitk.WriteImage(sitk.ReadImage(Path(folder, "volume.nrrd")), path, useCompression=True)
+        return
+    # CT shrinks by little. A mask is compressed with ISA-L, since zlib would take longer than the click that made it.
+    compress = voxels.dtype == np.uint8
+    *directions, origin = (f"({','.join(map(repr, column))})" for column in affine[:3].T.tolist())
+    lines = [
+        *("NRRD0004", f"type: {voxels.dtype.name}", "dimension: 3", "space: left-posterior-superior"),
+        *(f"sizes: {' '.join(map(str, voxels.shape[::-1]))}", f"space directions: {' '.join(directions)}"),
+        *("kinds: domain domain domain", f"endian: {sys.byteorder}", f"encoding: {'gzip' if compress else 'raw'}"),
+        *(f"space origin: {origin}", *(f"{key}:={value}" for key, value in (header or {}).items())),
+    ]
+    data = np.ascontiguousarray(voxels).reshape(-1).data
+    with path.open("wb") as file:
+        file.write("\n".join([*lines, "", ""]).encode())
+        file.write(igzip.compress(data, 1, mtime=0) if compress else data)

@@ -1,4 +1,4 @@
-"""Which unlabelled case to hand out next."""
+"""Which case to hand out next."""
 
 import random
 import time
@@ -10,13 +10,17 @@ SCORING_SECONDS = 4.0
 STRATEGIES = {
     "uncertainty": "The case whose proposal the model is least sure of",
     "random": "Any unlabelled case",
+    "submitted": "A case that has been submitted, opened with its label",
 }
 
 
-def available(unlabelled: Sequence[str], handed_out: Mapping[str, float]) -> list[str]:
-    """Cases that nobody was given lately, in random order; if there is none, the one that was given longest ago."""
-    free = [case for case in unlabelled if handed_out[case] < time.time() - LEASE_SECONDS]
-    return random.sample(free, len(free)) or sorted(unlabelled, key=handed_out.__getitem__)[:1]
+def available(cases: Sequence[str], queue: Mapping[str, tuple[float, float]]) -> list[str]:
+    """Cases that nobody was given lately or has skipped, in random order; else the one that has waited longest.
+
+    ``queue`` says when each case was last handed out, and last skipped.
+    """
+    free = [case for case in cases if queue[case][0] < time.time() - LEASE_SECONDS and not queue[case][1]]
+    return random.sample(free, len(free)) or sorted(cases, key=queue.__getitem__)[:1]
 
 
 def least_certain(cases: Sequence[str], known: Mapping[str, float], score: Callable[[str], float]) -> str:

@@ -37,6 +37,8 @@ def outline_loss(logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:
     space = tuple(range(2, logits.ndim))
     entropy = functional.binary_cross_entropy_with_logits(logits, target.expand_as(logits), reduction="none") * weight
     probability, area = logits.sigmoid(), target.sum(space)
-    dice = (probability - target).abs().sum(space) / (probability.sum(space) + area + 1) * (area > 0)
+    share = weight.clamp(max=2)
+    errors, both = ((probability - target).abs() * share).sum(space), ((probability + target) * share).sum(space)
+    dice = errors / (both + 1) * (area > 0)
     by_head = (3 * entropy.mean(space) + dice).mean(0)
     return by_head[0] + (0.3 * by_head[1:].mean() if len(by_head) > 1 else torch.zeros_like(by_head[0]))

@@ -14,8 +14,8 @@ from lungseg_app.errors import InputError
 from lungseg_app.imaging import Image, Mask, Modality
 from lungseg_app.models.examples import Group
 from lungseg_app.models.lessons import Lesson
-from lungseg_app.models.prompts import Point, Prompt
-from lungseg_app.models.regions import Raster
+from lungseg_app.models.prompts import Point, Prompt, check_prompt
+from lungseg_app.models.regions import Patch, Raster
 
 DEFAULT_SENSITIVITY = 0.5
 
@@ -35,6 +35,10 @@ class Proposal:
     mask: Mask
     findings: tuple[Finding, ...]
     uncertainty: float
+
+    @property
+    def confidences(self) -> dict[Point, float]:
+        return {finding.point: finding.confidence for finding in self.findings}
 
 
 class Segmenter(ABC):
@@ -59,13 +63,17 @@ class Segmenter(ABC):
 
     def outline(self, image: Image, prompt: Prompt) -> Mask:
         """The one lesion that a box or clicks point at."""
+        lesion, mask = self.lesion(image, prompt), Mask.empty(image.geometry)
+        mask.voxels[lesion.window] = lesion.values
+        return mask
+
+    def lesion(self, image: Image, prompt: Prompt, before: Patch | None = None) -> Patch:
+        """The same as a block of the image. With ``before``, the clicks correct that outline."""
         self._check(image)
-        if not (prompt.inside or prompt.box):
+        check_prompt(prompt, image.geometry)
+        if not (prompt.inside or prompt.box or before):
             raise InputError("expected a box or a click inside the lesion")
-        for point in (*prompt.inside, *prompt.outside, *(prompt.box or ())):
-            if not all(0 <= index < length for index, length in zip(point, image.voxels.shape, strict=True)):
-                raise InputError(f"point {list(point[::-1])} lies outside the image of {image.geometry.size_text}")
-        return self._outline(image, prompt)
+        return self._lesion(image, prompt, before)
 
     def _check(self, image: Image) -> None:
         if image.modality is not self.modality:
@@ -78,7 +86,7 @@ class Segmenter(ABC):
     def _segment(self, image: Image, threshold: float) -> Proposal: ...
 
     @abstractmethod
-    def _outline(self, image: Image, prompt: Prompt) -> Mask: ...
+    def _lesion(self, image: Image, prompt: Prompt, before: Patch | None) -> Patch: ...
 
     @abstractmethod
     def examples(self, image: Image, mask: Mask) -> Iterator[tuple[Raster, np.ndarray, np.ndarray]]:

@@ -61,7 +61,10 @@ class OutlineLesson:
         inputs = np.stack([self._outliner.inputs(s.raster, s.region, s.prompt, s.guess) for s in self._samples])
         target = np.stack([s.region.sample(s.truth) for s in self._samples])[:, None]
         near_clicks = inputs[:, -CHANNELS : 2 - CHANNELS].max(axis=1, keepdims=True)
-        return Batch(inputs, target, 1 + 4 * np.square(near_clicks))
+        weight = 1 + 4 * np.square(near_clicks)
+        if target.ndim == 5:
+            weight *= np.stack([_on_slices(s.region) for s in self._samples])[:, None, :, None, None]
+        return Batch(inputs, target, weight)
 
     def review(self, probability: np.ndarray) -> None:
         """Some samples come back, with a click on their largest error."""
@@ -110,6 +113,11 @@ class OutlineLesson:
         sides = framing.sides(extent * raster.spacing * rng.lognormal(0, 0.08, len(extent))) * rng.lognormal(0, 0.15)
         centre = middle(window) + rng.normal(0, 0.045, len(extent)) * sides / raster.spacing
         return _Sample(raster, truth, framing.region(centre, sides, raster.spacing), prompt)
+
+
+def _on_slices(region: Region) -> np.ndarray:
+    """Masks are drawn and read on the scanner's slices, so what is interpolated between them counts for little."""
+    return 1 + np.cos(2 * np.pi * region.positions()[0]) * np.clip(1.5 - 2 * region.step[0], 0, 0.9)
 
 
 def _whole_lesions(example: Example) -> list[int]:

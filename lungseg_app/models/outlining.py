@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import nn
 
-from lungseg_app.imaging.components import Window, bounds, middle, numbered, size, start
-from lungseg_app.models.prompts import Point, Prompt, prompt_channels
+from lungseg_app.imaging.components import Window, block, bounds, deepest, joined, middle, numbered, size, start
+from lungseg_app.models.prompts import Point, Prompt, as_point, prompt_channels
 from lungseg_app.models.regions import Patch, Raster, Region
 from lungseg_app.models.runtime import probabilities
 
@@ -123,11 +123,19 @@ class Outliner:
                 break
         return self.look(raster, region, prompt, careful=True)
 
-    def outline(self, raster: Raster, prompt: Prompt) -> Outline:
-        """Start from the box or the first click, then take in each click that the outline still contradicts."""
-        used = Prompt(inside=() if prompt.box else prompt.inside[:1], box=prompt.box)
-        outline = self.settle(raster, used)
-        waiting = [(point, True) for point in prompt.inside[len(used.inside) :]]
+    def outline(self, raster: Raster, prompt: Prompt, before: Patch | None = None) -> Outline:
+        """Start from ``before``, else from the box or the first click; then take in each click that is contradicted."""
+        if before is None:
+            used = Prompt(inside=() if prompt.box else prompt.inside[:1], box=prompt.box)
+            outline = self.settle(raster, used)
+        else:
+            region = self.framing.around(before.window, raster.spacing)
+            window = joined([region.window(raster.voxels.shape), before.window])
+            outline = Outline(Patch(window, before.within(window).astype(np.float32)), region)
+            # The network has learnt to correct outlines that began with a click or a box.
+            held = tuple(point for point in prompt.inside if outline.holds(point))[:1]
+            used = Prompt(held or _stand_in(before, prompt.outside, raster.spacing), box=prompt.box)
+        waiting = [(point, True) for point in prompt.inside if point not in used.inside]
         waiting += [(point, False) for point in prompt.outside]
         for passes_left in reversed(range(MAX_CLICK_PASSES)):
             wrong = [click for click in waiting if outline.holds(click[0]) != click[1]]
@@ -139,6 +147,15 @@ class Outliner:
             region = self.reframed(raster, outline, used.inside)
             outline = self.look(raster, region, used, outline.probability, careful=True)
         return _obeying(outline, prompt)
+
+
+def _stand_in(lesion: Patch, outside: Sequence[Point], spacing: np.ndarray) -> tuple[Point]:
+    """A click for a lesion that has none: deep in it, and away from what is to be trimmed."""
+    kept = lesion.values.copy()
+    for point in outside:
+        if lesion.at(point) and np.count_nonzero(kept) > 1:
+            kept[tuple(point - start(lesion.window))] = False
+    return (as_point(start(lesion.window) + deepest(kept, spacing)),)
 
 
 def _one_lesion(probability: Patch, prompt: Prompt, region: Region) -> Patch:
@@ -157,10 +174,10 @@ def _one_lesion(probability: Patch, prompt: Prompt, region: Region) -> Patch:
 
 def _obeying(outline: Outline, prompt: Prompt) -> Outline:
     """A clicked voxel ends up on the side that was asked, whatever the network thought."""
-    window = outline.probability.window
-    low = np.min([start(window), *prompt.inside], axis=0)
-    high = np.max([start(window) + size(window) - 1, *prompt.inside], axis=0) + 1
-    window = tuple(map(slice, low.tolist(), high.tolist()))
+    window = joined(
+        [outline.probability.window, *(block(np.array(point), np.ones(len(point))) for point in prompt.inside)]
+    )
+    low, high = start(window), start(window) + size(window)
     values = outline.probability.within(window)
     for points, value in ((prompt.inside, 1.0), (prompt.outside, 0.0)):
         for point in points:

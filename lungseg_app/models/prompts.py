@@ -8,6 +8,8 @@ from functools import reduce
 
 import numpy as np
 
+from lungseg_app.errors import InputError
+from lungseg_app.imaging import Geometry
 from lungseg_app.imaging.components import deepest, parts, start
 from lungseg_app.models.regions import Patch, Region
 
@@ -41,6 +43,14 @@ class Prompt:
 
 def as_point(index: np.ndarray) -> Point:
     return tuple(np.rint(index).astype(int).tolist())
+
+
+def check_prompt(prompt: Prompt, geometry: Geometry) -> None:
+    for point in (*prompt.inside, *prompt.outside, *(prompt.box or ())):
+        if not all(0 <= index < length for index, length in zip(point, geometry.shape, strict=True)):
+            raise InputError(f"point {list(point[::-1])} lies outside the image of {geometry.size_text}")
+    for point in set(prompt.inside) & set(prompt.outside):
+        raise InputError(f"point {list(point[::-1])} is marked both inside and outside; remove one of the two")
 
 
 def prompt_channels(prompt: Prompt, guess: Patch | None, region: Region) -> np.ndarray:

@@ -5,27 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from monailabel.interfaces.datastore import Datastore
-from pydantic import BaseModel
 
 from lungseg_app.errors import InputError
+from lungseg_app.imaging.labels import read_mask
+from lungseg_app.server.params import LabelParams
 from lungseg_app.store.cases import Case
 from lungseg_app.store.labels import FINAL, PROPOSAL, Revision
 from lungseg_app.workspace import Workspace
-
-
-class _Segment(BaseModel):
-    name: str
-
-
-class LabelParams(BaseModel):
-    """Slicer numbers a label's values by their place in ``label_info``; the ``idx`` that it adds can be off by one."""
-
-    label_info: list[_Segment] = []
-    client_id: str | None = None
-
-    @property
-    def segments(self) -> list[str]:
-        return [segment.name for segment in self.label_info]
 
 
 class WorkspaceDatastore(Datastore):
@@ -103,7 +89,8 @@ class WorkspaceDatastore(Datastore):
 
     def _image_info(self, case: Case, stored: dict[str, Any]) -> dict[str, Any]:
         """What clients stored never overrides the keys by which a viewer picks its file."""
-        return stored | {"id": case.id, "name": case.download_name, "modality": case.modality, "checksum": None}
+        facts = {"id": case.id, "name": case.download_name, "modality": case.modality, "checksum": None}
+        return {"ts": int(case.modified)} | stored | facts
 
     def update_image_info(self, image_id: str, info: dict[str, Any]) -> None:
         self._cases.update_info(self._cases.get(image_id), info)
@@ -138,12 +125,14 @@ class WorkspaceDatastore(Datastore):
         if not re.fullmatch(r"\w[\w.-]{0,63}", label_tag) or label_tag == PROPOSAL:
             raise InputError(f"expected a tag of letters, digits and _ . -, other than {PROPOSAL!r}, got {label_tag!r}")
         params, case = LabelParams.model_validate(label_info), self._cases.get(image_id)
-        shown_as = label_info.get("file_name", Path(label_filename).name)
-        author = params.client_id or "unknown"
         file = Path(label_filename)
-        return self._workspace.submit(case, file, shown_as, label_tag, params.segments, author, label_info)
+        shown_as = f"{label_info.get('file_name', file.name)}, sent for {case.id}"
+        mask = read_mask(file, self._cases.image(case), params.segments, shown_as)
+        return self._workspace.submit(case, mask, label_tag, params.client_id or "unknown", label_info, file)
 
     def update_label_info(self, label_id: str, label_tag: str, info: dict[str, Any]) -> None:
+        if label_tag == PROPOSAL:
+            raise InputError("a proposal cannot be annotated; submit it first")
         self._labels.annotate(self._cases.get(label_id), label_tag, info)
 
     def remove_label(self, label_id: str, label_tag: str) -> None:
@@ -161,6 +150,7 @@ def _label_info(case: Case, revision: Revision) -> dict[str, Any]:
         "ts": int(revision.created),
         "revision": revision.number,
         "author": revision.author,
+        "client_id": revision.author,
         "label_info": [{"name": case.modality.label, "idx": 1}],
         "params": {"label_names": {case.modality.label: 1}},
     }

@@ -2,6 +2,8 @@
 
 import logging
 import os
+from contextlib import redirect_stdout
+from importlib import import_module
 from pathlib import Path
 
 import uvicorn
@@ -12,4 +14,7 @@ def serve(studies: Path, host: str, port: int) -> None:
     os.environ.update(MONAI_LABEL_APP_DIR=str(Path(__file__).parent), MONAI_LABEL_STUDIES=str(studies.resolve()))
     os.environ.setdefault("PYTHONPATH", "")
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s: %(message)s")
-    uvicorn.run("monailabel.app:app", host=host, port=port, access_log=False)
+    # On import it announces that it allows every origin, which is untrue once our app has started.
+    with redirect_stdout(None):
+        web = import_module("monailabel.app").app
+    uvicorn.run(web, host=host, port=port, access_log=False)

@@ -7,11 +7,10 @@ from monailabel.interfaces.app import MONAILabelApp
 
 from lungseg_app import __version__
 from lungseg_app.errors import InputError, NotFoundError
-from lungseg_app.imaging import Modality
 from lungseg_app.learning.selection import STRATEGIES
 from lungseg_app.models import catalogue
 from lungseg_app.models.catalogue import AUTO
-from lungseg_app.server import tasks, web
+from lungseg_app.server import infers, tasks, web
 from lungseg_app.server.datastore import WorkspaceDatastore
 from lungseg_app.server.uploads import Uploads
 from lungseg_app.workspace import Workspace
@@ -30,15 +29,21 @@ class LungsegApp(MONAILabelApp):
             name="Lungseg",
             description="Subpleural lesions in ultrasound and nodules in CT. A research tool, not a medical device.",
             version=__version__,
-            labels=[Modality.ULTRASOUND.label, Modality.CT.label],
+            labels=infers.LABELS,
         )
 
     def init_datastore(self) -> WorkspaceDatastore:
         self.workspace.refresh()
         return WorkspaceDatastore(self.workspace)
 
-    def init_infers(self) -> dict[str, tasks.Infer]:
-        return {name: tasks.Segment(self.workspace, self.uploads, name) for name in (AUTO, *catalogue.MODELS)}
+    def init_infers(self) -> dict[str, infers.Infer]:
+        parts = (self.workspace, self.uploads)
+        return {
+            **{name: infers.Segment(*parts, name) for name in (AUTO, *catalogue.MODELS)},
+            "submitted": infers.Submitted(*parts),
+            "click": infers.Click(*parts),
+            "scribble": infers.Scribble(*parts),
+        }
 
     def init_trainers(self) -> dict[str, tasks.Retrain]:
         return {name: tasks.Retrain(self.workspace, name) for name in catalogue.MODELS}

@@ -5,6 +5,7 @@ import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from cachetools import TTLCache
@@ -13,6 +14,8 @@ from fastapi import UploadFile
 from lungseg_app.errors import NotFoundError
 from lungseg_app.imaging import Image
 from lungseg_app.imaging.files import read_image, split_ending
+from lungseg_app.models.model import Proposal
+from lungseg_app.models.prompts import Point
 
 SESSION_SECONDS = 8 * 3600
 SESSION_BYTES = 2 << 30
@@ -23,13 +26,25 @@ def shown_name(upload: UploadFile) -> str:
     return (upload.filename or "the upload").replace("\\", "/").rpartition("/")[2]
 
 
+@dataclass
+class Lent:
+    """An image that is no case. Its latest proposal is kept for clicks to start from."""
+
+    image: Image
+    proposal: Proposal | None = None
+
+    @property
+    def confidences(self) -> dict[Point, float]:
+        return self.proposal.confidences if self.proposal else {}
+
+
 class Uploads:
     """The folder is private to the server's user. Sessions live in memory only."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._sessions: TTLCache[str, Image] = TTLCache(
-            SESSION_BYTES, SESSION_SECONDS, getsizeof=lambda image: min(image.voxels.nbytes, SESSION_BYTES)
+        self._sessions: TTLCache[str, Lent] = TTLCache(
+            SESSION_BYTES, SESSION_SECONDS, getsizeof=lambda lent: min(lent.image.voxels.nbytes, SESSION_BYTES)
         )
         self._lock = threading.Lock()
 
@@ -51,17 +66,17 @@ class Uploads:
         finally:
             path.unlink(missing_ok=True)
 
-    def image(self, upload: UploadFile) -> Image:
+    def lent(self, upload: UploadFile) -> Lent:
         with self.saved(upload) as path:
-            return read_image(path, shown_name(upload))
+            return Lent(read_image(path, shown_name(upload)))
 
     def open_session(self, upload: UploadFile) -> str:
-        image, key = self.image(upload), secrets.token_hex(16)
+        lent, key = self.lent(upload), secrets.token_hex(16)
         with self._lock:
-            self._sessions[key] = image
+            self._sessions[key] = lent
         return key
 
-    def session(self, key: str) -> Image:
+    def session(self, key: str) -> Lent:
         with self._lock:
             if key not in self._sessions:
                 raise NotFoundError(f"session {key!r} has ended; send the image again")

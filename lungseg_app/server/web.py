@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from lungseg_app.errors import ConflictError, InputError, NotFoundError
 from lungseg_app.server.guard import Guard, bind_locally_unless_asked
-from lungseg_app.server.routes import datastore, infer, loop
+from lungseg_app.server.routes import datastore, dicomweb, infer, loop, ohif, viewer
 
 _STATUS = {NotFoundError: 404, ConflictError: 409}
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 def take_over(app: MONAILabelApp) -> None:
     web.state.lungseg = app
     web.router.routes[:] = [route for route in web.router.routes if getattr(route, "path", None) == web.openapi_url]
-    for module in (loop, infer, datastore):
+    for module in (loop, infer, datastore, viewer, dicomweb, ohif):
         web.include_router(module.router)
     local_only = bind_locally_unless_asked()
     if not local_only:

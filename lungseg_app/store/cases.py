@@ -5,15 +5,17 @@ from __future__ import annotations
 import hashlib
 import json
 import shutil
+import threading
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from lungseg_app.errors import ConflictError, InputError, NotFoundError
 from lungseg_app.imaging import Image, Modality
+from lungseg_app.imaging.dicom_writer import study_uid
 from lungseg_app.imaging.files import read_image, replacing, split_ending, write_image
 from lungseg_app.imaging.labels import mask_ending
 from lungseg_app.store.database import Database
@@ -30,7 +32,16 @@ class Case:
     signature: str
     digest: str
     modality: Modality
+    slices: int
     ending: str
+
+    @cached_property
+    def study_uid(self) -> str:
+        return study_uid(self.download_name)
+
+    @property
+    def modified(self) -> float:
+        return self.source.files[0].stat().st_mtime
 
     @property
     def download_name(self) -> str:
@@ -51,6 +62,7 @@ class Cases:
         self._cases: dict[str, Case] = {}
         self._unreadable: dict[str, str] = {}
         self.problems: dict[str, str] = {}
+        self._reading: dict[str, threading.Lock] = {}
         self._read = lru_cache(maxsize=3)(lambda source, _signature: source.read())
 
     def refresh(self) -> None:
@@ -71,7 +83,7 @@ class Cases:
                     problems[row["id"] if row else source.id] = str(error)
                     continue
                 if not row["hidden"]:
-                    fields = (row["signature"], row["digest"], Modality(row["modality"]), row["ending"])
+                    fields = (row["signature"], row["digest"], Modality(row["modality"]), row["slices"], row["ending"])
                     # A case keeps its first id, whatever its file is called by now.
                     noted = listing.table.get(row["id"], source.row)
                     cases[row["id"]] = Case(row["id"], replace(source, row=noted), *fields)
@@ -103,10 +115,12 @@ class Cases:
 
     def _record(self, name: str, location: str, now: str, image: Image, file_name: str) -> dict[str, Any]:
         [row] = self._database.run(
-            """INSERT INTO cases (id, location, signature, digest, modality, ending) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
-            ON CONFLICT DO UPDATE SET location = ?2, signature = ?3, digest = ?4, modality = ?5, ending = ?6
+            """INSERT INTO cases (id, location, signature, digest, modality, slices, ending)
+            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+            ON CONFLICT DO UPDATE SET location = ?2, signature = ?3, digest = ?4, modality = ?5, slices = ?6, ending = ?7
             RETURNING *""",
-            *(name, location, now, image.digest(), image.modality.value, mask_ending(file_name, image)),
+            *(name, location, now, image.digest(), image.modality.value, len(image.voxels)),
+            mask_ending(file_name, image),
         )
         return dict(row)
 
@@ -127,8 +141,17 @@ class Cases:
             raise InputError(self.problems[name])
         raise NotFoundError(f"there is no case {name!r}")
 
+    def of_study(self, study: str) -> Case:
+        """A study names an image as it was: once that has changed, what a browser still shows of it fits no more."""
+        for case in self.all():
+            if case.study_uid == study and self.get(case.id).study_uid == study:
+                return case
+        raise NotFoundError("this image has been changed or removed; open it again from the study list")
+
     def image(self, case: Case) -> Image:
-        return self._read(case.source, case.signature)
+        # A viewer asks for many frames at once, which must not each read the file.
+        with self._reading.setdefault(case.id, threading.Lock()):
+            return self._read(case.source, case.signature)
 
     def canonical_file(self, case: Case) -> Path:
         """The image as NRRD. The latest few are kept."""
@@ -184,9 +207,10 @@ class Cases:
     def update_info(self, case: Case, info: dict[str, Any]) -> None:
         self._database.run("UPDATE cases SET info = json_patch(info, ?) WHERE id = ?", json.dumps(info), case.id)
 
-    def handed_out(self) -> dict[str, float]:
-        """When each case was last handed to someone; 0 if never."""
-        return dict(map(tuple, self._database.run("SELECT id, handed_out FROM cases")))
+    def queue(self) -> dict[str, tuple[float, float]]:
+        """When each case was last handed out, and last skipped; 0 if never."""
+        return {row[0]: (row[1], row[2]) for row in self._database.run("SELECT id, handed_out, skipped FROM cases")}
 
-    def hand_out(self, case: Case) -> None:
-        self._database.run("UPDATE cases SET handed_out = ? WHERE id = ?", time.time(), case.id)
+    def hand_out(self, case: Case, skipped: bool = False) -> None:
+        statement = "UPDATE cases SET handed_out = ?1, skipped = iif(?2, ?1, skipped) WHERE id = ?3"
+        self._database.run(statement, time.time(), skipped, case.id)

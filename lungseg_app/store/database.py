@@ -21,9 +21,11 @@ CREATE TABLE cases (
     signature TEXT NOT NULL,      -- their sizes and times when they were last read
     digest TEXT NOT NULL,         -- of its voxels
     modality TEXT NOT NULL,
+    slices INTEGER NOT NULL,
     ending TEXT NOT NULL,         -- of its mask in labels/final
     hidden INTEGER NOT NULL DEFAULT 0,
     handed_out REAL NOT NULL DEFAULT 0,
+    skipped REAL NOT NULL DEFAULT 0,
     mirrored INTEGER,             -- the revision that labels/final holds
     mirror_signature TEXT NOT NULL DEFAULT '',
     info TEXT NOT NULL DEFAULT '{{}}'

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 import shutil
 import sqlite3
 import time
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from lungseg_app.errors import InputError, NotFoundError
-from lungseg_app.imaging import Mask
+from lungseg_app.imaging import Geometry, Mask
 from lungseg_app.imaging.files import replacing, split_ending
 from lungseg_app.imaging.labels import read_mask, read_own_mask, write_mask
 from lungseg_app.store.cases import Case, Cases, signature
@@ -20,6 +22,7 @@ from lungseg_app.store.database import Database
 from lungseg_app.store.folder import FINAL_LABELS, file_stem, label_files, strays
 
 FINAL, PROPOSAL = "final", "original"
+_DRAWN_IN = "drawn_in_revision"
 _WRITABLE = (".nii.gz", ".nii", ".nrrd", ".mha", ".png")
 
 _CURRENT = """
@@ -41,9 +44,28 @@ class Revision:
     proposal: int | None
     info: dict[str, Any]
 
+    @property
+    def is_flagged(self) -> bool:
+        """By Slicer's Reviewer."""
+        notes = self.info.get("segmentationMeta")
+        return isinstance(notes, dict) and notes.get("status") == "flagged"
+
     @classmethod
     def of(cls, row: sqlite3.Row) -> Revision:
         return cls(**dict(row) | {"info": json.loads(row["info"])})
+
+
+def _read_only_mask(path: Path, geometry: Geometry) -> Mask:
+    """It is shared between requests."""
+    mask = read_own_mask(path, geometry)
+    mask.voxels.flags.writeable = False
+    return mask
+
+
+def authoritative(current: dict[str, Revision]) -> Revision | None:
+    """Of a case's final label and the Reviewer's edits (``version_N``), the one whose mask was drawn last."""
+    edits = [revision for tag, revision in current.items() if re.fullmatch(rf"{FINAL}|version_\d+", tag)]
+    return max(edits, key=lambda r: r.info.get(_DRAWN_IN, r.number)) if FINAL in current else None
 
 
 class Labels:
@@ -51,6 +73,7 @@ class Labels:
         self._database, self._cases = database, cases
         self._folder = database.folder / "labels"
         self.problems: dict[str, str] = {}
+        self._read = lru_cache(maxsize=3)(_read_only_mask)
         self.strays: list[str] = []
 
     def current(self, case: Case) -> dict[str, Revision]:
@@ -75,7 +98,7 @@ class Labels:
     def mask(self, case: Case, revision: Revision) -> Mask:
         """On the image's grid as it is now: its voxels are the same, but its header or pixel size may have changed."""
         assert revision.mask
-        return read_own_mask(self._folder / revision.mask, self._cases.image(case).geometry)
+        return self._read(self._folder / revision.mask, self._cases.image(case).geometry)
 
     def file_on_grid(self, case: Case, revision: Revision) -> Path:
         """The revision as a file that a viewer places right."""
@@ -85,19 +108,20 @@ class Labels:
         """Notes on a label, such as a reviewer's, make a new revision of the same mask."""
         with self._database.lock:
             latest = self.get(case, tag)
-            self._insert(case, tag, latest.mask, latest.received, latest.author, latest.info | info)
+            drawn = {_DRAWN_IN: latest.info.get(_DRAWN_IN, latest.number)}
+            self._insert(case, tag, latest.mask, latest.received, latest.author, latest.info | info | drawn)
 
     def add(
         self, case: Case, tag: str, mask: Mask | None, author: str, info: dict[str, Any], received: Path | None = None
     ) -> Revision:
         """Safe on disk when this returns. Without a mask, the revision withdraws the label."""
-        files = self._keep(mask, received)
+        files, info = self._keep(mask, received), {key: value for key, value in info.items() if key != _DRAWN_IN}
         with self._database.lock:
             # What someone has just put in labels/final becomes a revision before it is written over.
-            if tag == FINAL:
+            if tag != PROPOSAL:
                 self._sync(case, self._mirrors().get(file_stem(case.id), []))
             revision = self._insert(case, tag, *files, author, info)
-            if tag == FINAL:
+            if tag != PROPOSAL:
                 self._sync(case, self._mirrors().get(file_stem(case.id), []))
         return revision
 
@@ -107,7 +131,7 @@ class Labels:
             mirrors, current = self._mirrors(), self.all_current()
             known = {row["id"]: row for row in self._database.run("SELECT id, mirrored, mirror_signature FROM cases")}
             for case in self._cases.all():
-                files, final = mirrors.pop(file_stem(case.id), []), current.get(case.id, {}).get(FINAL)
+                files, final = mirrors.pop(file_stem(case.id), []), authoritative(current.get(case.id, {}))
                 if (final and final.number, signature(files)) != tuple(known[case.id])[1:]:
                     self._sync(case, files)
             stems = set(map(file_stem, known))
@@ -118,7 +142,7 @@ class Labels:
 
     def _sync(self, case: Case, files: list[Path]) -> None:
         [(mirrored, seen)] = self._database.run("SELECT mirrored, mirror_signature FROM cases WHERE id = ?", case.id)
-        final = self.current(case).get(FINAL)
+        final = authoritative(self.current(case))
         if signature(files) != seen:
             self.problems.pop(case.id, None)
             mirrored = mirrored if files else None

@@ -14,7 +14,7 @@ _IN_PLANE = ndimage.generate_binary_structure(2, 1)[None]
 
 
 def check_hounsfield(scan: Raster) -> None:
-    sample = scan.voxels[:, ::2, ::2]
+    sample = scan.voxels[tuple(slice(None, None, 1 + length // 64) for length in scan.voxels.shape)]
     low, high = int(sample.min()), int(sample.max())
     # Padding such as -2048 says nothing about the scale.
     if not ((sample < -300) & (sample > -1200)).any():

@@ -44,7 +44,7 @@ def view(
         voxels, truth = (array.reshape(-1, merged, *array.shape[1:]).mean(axis=1) for array in (voxels, truth))
         truth = np.minimum(1.3 * truth, 1)
         spacing[0] *= merged
-    if rng.random() < 0.5:
+    if rng.random() < 0.4:
         turn = cv2.getRotationMatrix2D((float(half[2]), float(half[1])), rng.uniform(-45, 45), 1)
         voxels, truth = _turned(voxels, turn, cv2.INTER_CUBIC), _turned(truth, turn, cv2.INTER_LINEAR)
     order = (0, 2, 1) if rng.random() < 0.5 else (0, 1, 2)

@@ -1,12 +1,12 @@
 """The CT model: lungs, finder, then WI-U-Net++ on each candidate."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from lungseg_app.imaging import Image, Mask, Modality
-from lungseg_app.imaging.components import Window, deepest, size, start
+from lungseg_app.imaging.components import Window, block, deepest, size, start
 from lungseg_app.imaging.orientation import Axial
 from lungseg_app.models import prompts
 from lungseg_app.models.examples import Example, Group
@@ -20,7 +20,7 @@ from lungseg_app.models.nodule.network import WIUNetPlusPlus
 from lungseg_app.models.outline_lesson import OutlineLesson
 from lungseg_app.models.outlining import Framing, Outliner
 from lungseg_app.models.prompts import Prompt, as_point
-from lungseg_app.models.regions import Raster, Region
+from lungseg_app.models.regions import Patch, Raster, Region
 
 PICTURE_CHANNELS = 5
 MAX_CANDIDATES = 300
@@ -71,10 +71,12 @@ class NoduleSegmenter(Segmenter):
         voxels = np.zeros(image.voxels.shape, bool)
         marked = axial.turn(voxels)
         findings, confidences, disagreements = [], [], []
-        for candidate in self.candidates(scan, floor=0.1):
+        for candidate in self.candidates(scan, floor=float(np.clip(threshold, 0.05, 0.25))):
             if marked[candidate.point]:
                 continue
-            confidences.append(candidate.probability)
+            # The second look can only lower the confidence, so it is spared where that is too low already.
+            worth_it = candidate.probability >= threshold
+            confidences.append(candidate.probability * (self.second_look(scan, candidate) if worth_it else 1))
             if confidences[-1] < threshold:
                 continue
             region = self.outliner.framing.around(candidate.window, scan.spacing)
@@ -86,12 +88,14 @@ class NoduleSegmenter(Segmenter):
                 disagreements.append(outline.uncertainty)
         return Proposal(Mask(voxels, image.geometry), tuple(findings), doubt(confidences, disagreements))
 
-    def _outline(self, image: Image, prompt: Prompt) -> Mask:
+    def _lesion(self, image: Image, prompt: Prompt, before: Patch | None) -> Patch:
         axial, scan = _axial(image)
-        lesion = self.outliner.outline(scan, prompt.mapped(axial.turn_point)).mask
-        mask = Mask.empty(image.geometry)
-        axial.turn(mask.voxels)[lesion.window] = lesion.values
-        return mask
+        turned = before and Patch(_moved(before.window, axial.turn_point), axial.turn(before.values))
+        lesion = self.outliner.outline(scan, prompt.mapped(axial.turn_point), turned).mask
+        window = _moved(lesion.window, axial.turn_point_back)
+        values = np.zeros(size(window), bool)
+        axial.turn(values)[...] = lesion.values
+        return Patch(window, values)
 
     def examples(self, image: Image, mask: Mask) -> Iterator[tuple[Raster, np.ndarray, np.ndarray]]:
         axial, scan = _axial(image)
@@ -109,6 +113,11 @@ class NoduleSegmenter(Segmenter):
         scan, numbers = example.open()
         false = [c.window for c in self.candidates(scan, floor=0.05) if not numbers[_widened(c.window)].any()]
         return false[: 2 + len(example.sites) // 100]
+
+
+def _moved(window: Window, move: Callable[[np.ndarray], np.ndarray]) -> Window:
+    low, high = np.sort([move(start(window)), move(start(window) + size(window) - 1)], axis=0)
+    return block(low, high - low + 1)
 
 
 def _widened(window: Window) -> Window:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from lungseg_app.imaging import Image, Mask, Modality
-from lungseg_app.imaging.components import bounds, deepest, middle, parts, size, start
+from lungseg_app.imaging.components import block, bounds, deepest, joined, middle, parts, size, start
 from lungseg_app.models import prompts
 from lungseg_app.models.examples import Group
 from lungseg_app.models.lessons import Lesson
@@ -67,7 +67,8 @@ class SubpleuralSegmenter(Segmenter):
         return Region.whole(frame.voxels.shape, (self.settings["global_size"],) * 2)
 
     def _segment(self, image: Image, threshold: float) -> Proposal:
-        sector, frames = _frames(image)
+        sector = Sector.of(image.voxels)
+        frames = [sector.raster(frame, image.geometry.spacing[1:]) for frame in image.voxels]
         if not sector.inside.any():
             return Proposal(Mask.empty(image.geometry), (), 0.0)
         maps, whole = self.locate(frames), self._whole(frames[0])
@@ -104,30 +105,41 @@ class SubpleuralSegmenter(Segmenter):
         outline = self.outliner.look(frame, region, Prompt(), careful=careful)
         return outline, (peak + outline.confidence) / 2
 
-    def _outline(self, image: Image, prompt: Prompt) -> Mask:
-        """Each prompted frame is outlined from its own prompts, and the others follow the nearest of those."""
-        sector, frames = _frames(image, (*prompt.inside, *(prompt.box or ())))
-        scores = np.zeros((len(frames), *sector.inside.shape), np.uint8)
+    def _lesion(self, image: Image, prompt: Prompt, before: Patch | None) -> Patch:
+        """Each prompted frame is outlined from its own prompts, and frames near it follow. The rest keep ``before``."""
+        sector = _sector(image, (*prompt.inside, *(prompt.box or ())), before)
         corner = start(sector.window)
-        anchors = {}
-        for index in sorted({point[0] for point in prompt.inside} | ({_box_frame(prompt)} - {None})):
-            anchors[index] = self.outliner.outline(
-                frames[index], _in_frame(prompt, index).mapped(lambda p: p[1:] - corner)
-            )
-        for index, outline in anchors.items():
-            _draw(scores[index], outline)
+
+        def frame(index: int) -> Raster:
+            return sector.raster(image.voxels[index], image.geometry.spacing[1:])
+
+        def earlier(index: int) -> Patch | None:
+            values = before.within((slice(index, index + 1), *sector.window))[0] if before else np.zeros((0, 0), bool)
+            return Patch(bounds(values), values[bounds(values)]) if values.any() else None
+
+        prompted = {point[0] for point in prompt.inside} | {point[0] for point in prompt.outside if earlier(point[0])}
+        anchors = sorted(prompted | ({_box_frame(prompt.box)} if prompt.box else set()))
+        outlines: dict[int, Outline] = {}
+        for index in anchors:
+            own = _in_frame(prompt, index).mapped(lambda point: point[1:] - corner)
+            outlines[index] = self.outliner.outline(frame(index), own, earlier(index))
             for direction in (-1, 1):
-                followed, other = outline, index + direction
-                while 0 <= other < len(frames) and min(anchors, key=lambda a: abs(a - other)) == index:
-                    next_outline = self._follow(frames[other], followed) if abs(other - index) <= REACH_FRAMES else None
-                    if next_outline is None:
+                for other in range(index + direction, index + direction * (REACH_FRAMES + 1), direction):
+                    ours = 0 <= other < len(image.voxels) and min(anchors, key=lambda a: abs(a - other)) == index
+                    if not ours or not (followed := self._follow(frame(other), outlines[other - direction])):
                         break
-                    _draw(scores[other], next_outline)
-                    followed, other = next_outline, other + direction
-        mask = _on_image((scores > 127) & sector.inside, sector, image)
-        for point in prompt.outside:
-            mask.voxels[point] = False
-        return mask
+                    outlines[other] = followed
+
+        frames = joined([*((slice(index, index + 1),) for index in outlines), *([before.window[:1]] if before else [])])
+        window = (*frames, *sector.window)
+        values = before.within(window) if before else np.zeros(size(window), bool)
+        for index, outline in outlines.items():
+            values[index - frames[0].start] = outline.mask.within(Sector.whole(values.shape[1:]).window) & sector.inside
+        lesion = Patch(window, values)
+        for point in filter(lesion.at, prompt.outside):
+            values[tuple(point - start(window))] = False
+        inner = bounds(values)
+        return Patch(block(start(window) + start(inner), size(inner)), values[inner])
 
     def _follow(self, frame: Raster, previous: Outline) -> Outline | None:
         """The same lesion one frame on, or None where it has gone."""
@@ -159,12 +171,12 @@ class SubpleuralSegmenter(Segmenter):
         return OutlineLesson(self.outliner, groups, samples.view, samples.decoys, rng)
 
 
-def _frames(image: Image, points: Sequence[Point] = ()) -> tuple[Sector, list[Raster]]:
-    """A reader who points outside the sector that was found knows better, and gets the whole picture."""
+def _sector(image: Image, points: Sequence[Point], before: Patch | None) -> Sector:
+    """A reader who points or draws outside the sector that was found knows better, and gets the whole picture."""
     sector = Sector.of(image.voxels)
-    if not all(Patch(sector.window, sector.inside).at(point[1:]) for point in points):
-        sector = Sector.whole(image.voxels.shape[1:])
-    return sector, [sector.raster(frame, image.geometry.spacing[1:]) for frame in image.voxels]
+    inside = Patch(sector.window, sector.inside)
+    overhangs = before and (before.values.any(axis=0) & ~inside.within(before.window[1:])).any()
+    return Sector.whole(image.voxels.shape[1:]) if overhangs or not all(inside.at(p[1:]) for p in points) else sector
 
 
 def _cuts_off(sector: Sector, mask: Mask) -> bool:
@@ -172,13 +184,13 @@ def _cuts_off(sector: Sector, mask: Mask) -> bool:
     return bool((marked[sector.window] & sector.inside).sum() < 0.8 * marked.sum())
 
 
-def _box_frame(prompt: Prompt) -> int | None:
-    return (prompt.box[0][0] + prompt.box[1][0]) // 2 if prompt.box else None
+def _box_frame(box: tuple[Point, Point]) -> int:
+    return (box[0][0] + box[1][0]) // 2
 
 
 def _in_frame(prompt: Prompt, index: int) -> Prompt:
     inside, outside = (tuple(p for p in points if p[0] == index) for points in (prompt.inside, prompt.outside))
-    return Prompt(inside, outside, prompt.box if _box_frame(prompt) == index else None)
+    return Prompt(inside, outside, prompt.box if prompt.box and _box_frame(prompt.box) == index else None)
 
 
 def _draw(scores: np.ndarray, outline: Outline) -> None:

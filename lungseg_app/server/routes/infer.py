@@ -28,7 +28,7 @@ def infer(
 ) -> Response:
     if not (file or session_id or image):
         raise InputError("expected a case as ?image=, a ?session_id=, or an uploaded file")
-    subject = app.uploads.image(file) if file else app.uploads.session(session_id) if session_id else image
+    subject = app.uploads.lent(file) if file else app.uploads.session(session_id) if session_id else image
     result = app.infer({"model": model, "image": subject, "params": json_object(params), "label": label})
     path = Path(result["file"])
     mask = path.read_bytes()
@@ -56,7 +56,7 @@ def open_session(app: App, files: list[UploadFile]) -> dict[str, Any]:
 
 @router.get("/session/{session_id}")
 def session(app: App, session_id: str) -> dict[str, Any]:
-    return {"name": session_id, "modality": app.uploads.session(session_id).modality}
+    return {"name": session_id, "modality": app.uploads.session(session_id).image.modality}
 
 
 @router.delete("/session/{session_id}")

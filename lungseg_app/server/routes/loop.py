@@ -4,20 +4,21 @@ import threading
 from typing import Any
 
 from fastapi import APIRouter
+from fastapi.responses import RedirectResponse
 from monailabel.utils.async_tasks import utils as background
 
 from lungseg_app import retraining
 from lungseg_app.errors import ConflictError, NotFoundError
+from lungseg_app.server.params import TrainParams
 from lungseg_app.server.routes import App
-from lungseg_app.server.tasks import TrainParams
 
 router = APIRouter()
 _starting = threading.Lock()
 
 
 @router.get("/")
-def about(app: App) -> dict[str, str]:
-    return {"name": app.name, "version": app.version, "description": app.description}
+def home() -> RedirectResponse:
+    return RedirectResponse("ohif/")
 
 
 @router.get("/info/")

@@ -1,0 +1,88 @@
+// The mask that OHIF draws and its brush paints, read and written as runs: starts and stops, slice after slice.
+const ID = 'lungseg';
+
+export class Labelmap {
+  static async create(services, displaySet, name) {
+    const segments = { 1: { segmentIndex: 1, label: name, active: true } };
+    await services.segmentationService.createLabelmapForDisplaySet(displaySet, { segmentationId: ID, label: name, segments });
+    return new Labelmap(services, displaySet.imageIds);
+  }
+
+  constructor(services, imageIds) {
+    this.services = services;
+    this.imageIds = imageIds;
+    const own = cornerstoneTools.segmentation.state.getSegmentation(ID).representationData.Labelmap.imageIds;
+    const images = new Map(own.map((id) => cornerstone.cache.getImage(id)).map((image) => [image.referencedImageId, image]));
+    this.images = imageIds.map((id) => images.get(id));
+    this.columns = this.images[0].columns;
+    this.area = this.columns * this.images[0].rows;
+  }
+
+  // A new layout has new viewports, and none of them shows the mask until it is told to.
+  async showEverywhere() {
+    const { segmentationService, cornerstoneViewportService } = this.services;
+    for (const id of cornerstoneViewportService.getViewportIds()) {
+      const viewport = cornerstoneViewportService.getCornerstoneViewport(id);
+      const drawable = viewport?.getImageData() && viewport.type !== cornerstone.Enums.ViewportType.VOLUME_3D;
+      if (drawable && !segmentationService.getSegmentationRepresentations(id, { segmentationId: ID }).length) {
+        await segmentationService.addSegmentationRepresentation(id, { segmentationId: ID, type: 'Labelmap' });
+      }
+    }
+    segmentationService.setStyle({ type: 'Labelmap' }, { fillAlpha: 0.15, outlineWidth: 2 });
+  }
+
+  read() {
+    const runs = [];
+    this.images.forEach((image, slice) => {
+      const pixels = image.getPixelData();
+      for (let first = pixels.indexOf(1); first >= 0; ) {
+        const gap = pixels.indexOf(0, first);
+        const stop = gap < 0 ? pixels.length : gap;
+        runs.push(slice * this.area + first, slice * this.area + stop);
+        first = pixels.indexOf(1, stop);
+      }
+    });
+    return runs;
+  }
+
+  write(runs) {
+    const changed = new Set();
+    for (const [list, value] of [[this.read(), 0], [runs, 1]]) {
+      for (let n = 0; n < list.length; n += 2) {
+        const slice = Math.floor(list[n] / this.area);
+        this.images[slice].getPixelData().fill(value, list[n] - slice * this.area, list[n + 1] - slice * this.area);
+        changed.add(slice);
+      }
+    }
+    // Once MPR is on, the slices are also a volume, which has its own order and uploads only what it is told changed.
+    const { volumeId } = cornerstoneTools.segmentation.state.getSegmentation(ID).representationData.Labelmap;
+    const order = volumeId && cornerstone.cache.getVolume(volumeId)?.imageIds;
+    const slices = [...changed].map((slice) => (order ? order.indexOf(this.images[slice].imageId) : slice));
+    cornerstoneTools.segmentation.triggerSegmentationEvents.triggerSegmentationDataModified(ID, slices);
+  }
+
+  holds([i, j, k]) {
+    return this.images[k].getPixelData()[j * this.columns + i] === 1;
+  }
+
+  // The [i, j, k] of a point in a viewport. k counts the server's slices, whatever order the viewport has.
+  indexAt(viewport, world) {
+    const [i, j, k] = cornerstone.utilities.transformWorldToIndex(viewport.getImageData().imageData, world);
+    const isStack = viewport.type === cornerstone.Enums.ViewportType.STACK;
+    return [i, j, this.imageIds.indexOf(isStack ? viewport.getCurrentImageId() : viewport.getImageIds()[k])];
+  }
+
+  jumpTo([i, j, k]) {
+    const { cornerstoneViewportService } = this.services;
+    for (const id of cornerstoneViewportService.getViewportIds()) {
+      const viewport = cornerstoneViewportService.getCornerstoneViewport(id);
+      if (viewport?.type === cornerstone.Enums.ViewportType.STACK) {
+        const imageIndex = viewport.getImageIds().indexOf(this.imageIds[k]);
+        cornerstone.utilities.jumpToSlice(viewport.element, { imageIndex });
+      } else if (viewport?.type === cornerstone.Enums.ViewportType.ORTHOGRAPHIC) {
+        const slice = viewport.getImageIds().indexOf(this.imageIds[k]);
+        viewport.jumpToWorld(viewport.getImageData().imageData.indexToWorld([i, j, slice]));
+      }
+    }
+  }
+}

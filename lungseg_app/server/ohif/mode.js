@@ -1,0 +1,118 @@
+// The lung mode: OHIF's segmentation mode with our tools, panel and hotkeys.
+import { ACTIONS, TOOLS } from './actions.js';
+import { session } from './session.js';
+
+const GROUPS = ['default', 'mpr'];
+const activate = (toolName) => ({ commandName: 'setToolActiveToolbar', commandOptions: { toolName, toolGroupIds: GROUPS } });
+
+function addClickTool(name, inside, toolGroupService) {
+  class ClickTool extends cornerstoneTools.BaseTool {
+    static toolName = name;
+
+    constructor(properties = {}) {
+      super(properties, { supportedInteractionTypes: ['Mouse', 'Touch'] });
+    }
+
+    preMouseDownCallback = ({ detail }) => {
+      const { viewport } = cornerstone.getEnabledElement(detail.element);
+      if (session.labelmap) session.click(session.labelmap.indexAt(viewport, detail.currentPoints.world), inside);
+      return true;
+    };
+  }
+  if (!cornerstoneTools.state.tools[name]) cornerstoneTools.addTool(ClickTool);
+  GROUPS.forEach((group) => toolGroupService.addToolsToToolGroup(group, { passive: [{ toolName: name }] }));
+}
+
+function addButtons(toolbarService) {
+  const button = (id, { label, key, icon }, commands, evaluate) => ({
+    id,
+    uiType: 'ohif.radioGroup',
+    props: { icon, label: `${label} (${key.toUpperCase()})`, commands, evaluate },
+  });
+  const buttons = [
+    ...TOOLS.map((tool) => button(tool.id, tool, activate(tool.id), 'evaluate.cornerstoneTool')),
+    ...['undo', 'redo'].map((name) => button(name, ACTIONS[name], `lungseg.${name}`, 'evaluate.action')),
+  ];
+  toolbarService.addButtons(buttons);
+  toolbarService.clearButtonSection('primary');
+  const viewing = ['WindowLevel', 'Pan', 'Zoom', 'Layout', 'Crosshairs', 'MoreTools'];
+  toolbarService.createButtonSection('primary', [...buttons.map(({ id }) => id), ...viewing]);
+}
+
+// These are in place before OHIF's router is, so they get to ask before it leaves.
+function guardEdits() {
+  window.addEventListener('beforeunload', (event) => session.unsaved && event.preventDefault());
+  const ask = (event) => {
+    const stays = !session.mayLeave();
+    if (stays) event.stopImmediatePropagation();
+    return stays;
+  };
+  window.addEventListener('click', (event) => event.target.closest?.('[data-cy=return-to-work-list]') && ask(event), true);
+  let returning = false;
+  window.addEventListener('popstate', (event) => {
+    if (returning) event.stopImmediatePropagation();
+    returning = !returning && ask(event);
+    if (returning) window.history.forward();
+  });
+  window.addEventListener('mouseup', () => setTimeout(() => session.notePainting()));
+}
+
+async function modeFactory({ modeConfiguration, loadModules }) {
+  const [stock] = await loadModules(['@ohif/mode-segmentation']);
+  const base = stock.modeFactory({ modeConfiguration });
+  const [route] = base.routes;
+  let subscription;
+  guardEdits();
+
+  return {
+    ...base,
+    id: 'lungseg',
+    routeName: 'lung',
+    displayName: 'Lung lesions',
+    routes: [
+      {
+        ...route,
+        layoutTemplate: (context) => {
+          const { id, props } = route.layoutTemplate(context);
+          return { id, props: { ...props, leftPanels: [], rightPanels: ['lungseg.panelModule.lesions'] } };
+        },
+      },
+    ],
+    hotkeys: {
+      name: 'lungseg-hotkeys',
+      hotkeys: [
+        ...base.hotkeys,
+        ...TOOLS.map(({ id, label, key }) => ({ ...activate(id), label, keys: [key], isEditable: true })),
+        ...Object.entries(ACTIONS).map(([name, { label, key }]) => ({
+          commandName: `lungseg.${name}`,
+          label,
+          keys: key.split('+'),
+          isEditable: true,
+        })),
+      ],
+    },
+
+    onModeEnter(context) {
+      base.onModeEnter(context);
+      const { services } = context.servicesManager;
+      addClickTool('AddClick', true, services.toolGroupService);
+      addClickTool('RemoveClick', false, services.toolGroupService);
+      addButtons(services.toolbarService);
+      let opened = false;
+      const viewports = services.cornerstoneViewportService;
+      subscription = viewports.subscribe(viewports.EVENTS.VIEWPORT_DATA_CHANGED, () => {
+        if (opened) session.edit('', () => session.labelmap.showEverywhere());
+        else session.open(services, services.displaySetService.getActiveDisplaySets()[0]);
+        opened = true;
+      });
+    },
+
+    onModeExit(context) {
+      subscription.unsubscribe();
+      session.close();
+      base.onModeExit(context);
+    },
+  };
+}
+
+export default { id: 'lungseg', modeFactory };

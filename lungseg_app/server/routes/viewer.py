@@ -1,0 +1,74 @@
+"""What the OHIF mode calls. Masks travel as runs, and the browser always sends the one that it shows."""
+
+from dataclasses import asdict
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel
+
+from lungseg_app.imaging import Mask
+from lungseg_app.imaging.runs import from_runs, to_runs
+from lungseg_app.lesions import measure
+from lungseg_app.models.correction import correct
+from lungseg_app.server.params import ClickParams, InferParams
+from lungseg_app.server.routes import App, Study
+from lungseg_app.store.cases import Case
+from lungseg_app.store.labels import FINAL
+from lungseg_app.workspace import Workspace
+
+router = APIRouter(prefix="/viewer")
+
+
+class Shown(BaseModel):
+    runs: list[int]
+
+    def mask(self, workspace: Workspace, case: Case) -> Mask:
+        return from_runs(self.runs, workspace.cases.image(case).geometry)
+
+
+class Clicked(Shown, ClickParams):
+    pass
+
+
+def _reply(workspace: Workspace, case: Case, mask: Mask) -> dict[str, Any]:
+    lesions = measure(mask, case.modality, workspace.confidences(case))
+    return {"runs": to_runs(mask), "lesions": list(map(asdict, lesions))}
+
+
+@router.post("/next")
+def next_case(app: App) -> dict[str, str | None]:
+    case = app.workspace.next_case("uncertainty")
+    return {"study": case and case.study_uid}
+
+
+@router.post("/{study}/open")
+def open_case(app: App, case: Study) -> dict[str, Any]:
+    """Reserves the case. ``label`` is its submitted mask, if it has one."""
+    workspace = app.workspace
+    workspace.cases.hand_out(case)
+    label, geometry = workspace.submitted(case), workspace.cases.image(case).geometry
+    facts = {"id": case.id, "name": case.modality.label, "unit": geometry.unit, "pixel": geometry.spacing[2]}
+    return facts | {"label": label and _reply(workspace, case, label)}
+
+
+@router.post("/{study}/segment")
+def segment(app: App, case: Study, params: InferParams) -> dict[str, Any]:
+    return _reply(app.workspace, case, app.workspace.propose(case, sensitivity=params.sensitivity)[1].mask)
+
+
+@router.post("/{study}/click")
+def click(app: App, case: Study, clicked: Clicked) -> dict[str, Any]:
+    """Without clicks this only measures."""
+    workspace = app.workspace
+    image, (_, model) = workspace.cases.image(case), workspace.model("auto", case.modality)
+    return _reply(workspace, case, correct(model, image, clicked.mask(workspace, case), clicked.prompt(image.geometry)))
+
+
+@router.post("/{study}/submit")
+def submit(app: App, case: Study, shown: Shown) -> dict[str, int]:
+    return {"revision": app.workspace.submit(case, shown.mask(app.workspace, case), FINAL, "OHIF", {}).number}
+
+
+@router.post("/{study}/skip")
+def skip(app: App, case: Study) -> None:
+    app.workspace.cases.hand_out(case, skipped=True)
