@@ -17,7 +17,7 @@ PU2756_CREDIT = "PU2756: Jiang et al., Scientific Data 2026, doi:10.6084/m9.figs
 
 
 def import_pu2756(folder: Path, out: Path) -> tuple[int, list[str]]:
-    """``images/PATIENT/N.png`` and ``masks/PATIENT/*.png``, lesion above 127. Gives the count, and what was left out."""
+    """``images/PATIENT/N.png`` and ``masks/PATIENT/*.png``, lesion above 127. Gives the count, and any problems."""
     roots = [root for root in (folder, *sorted(folder.glob("*"))) if (root / "images").is_dir()]
     frames = [path for root in roots[:1] for path in _pictures(root / "images", "*/*")]
     if not frames or not (roots[0] / "masks").is_dir():

@@ -112,8 +112,8 @@ class _Run:
         card = train(recipe, datasets, weights or versions.folder(recipe.model, live), trained, folder, self._progress)
 
         self._publish(doing="checking the new version")
-        models = (catalogue.load(path) for path in (versions.folder(recipe.model, live), trained))
-        verdict = promotion.compare(*models, cases=held_out or training, held_out=bool(held_out))
+        old, new = (catalogue.load(path) for path in (versions.folder(recipe.model, live), trained))
+        verdict = promotion.compare(old, new, held_out or training, held_out=bool(held_out))
         replace(card, parent=None if parent is None else f"v{parent}", scores=asdict(verdict)).write(trained)
         version = versions.add(recipe.model, trained, parent, str(verdict))
         for checkpoint in folder.glob("*.safetensors"):

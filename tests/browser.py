@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image as Picture
 from playwright.sync_api import expect, sync_playwright
 
-expect.set_options(timeout=90_000)
+expect.set_options(timeout=40_000)
 
 # Read straight from what cornerstone draws, so that none of the mode's own code is trusted.
 _MASK = """() => {
@@ -47,7 +47,7 @@ class Viewer:
     def __init__(self, browser, server, size=(1200, 700)):
         self.server, self.errors, self.foreign = server, [], []
         self.page = browser.new_context(viewport=dict(zip(("width", "height"), size, strict=True))).new_page()
-        self.page.set_default_timeout(90_000)
+        self.page.set_default_timeout(40_000)
         self.page.on("pageerror", lambda error: self.errors.append(str(error)))
         self.page.on(
             "console", lambda message: "Content Security" in message.text and self.foreign.append(message.text)
@@ -85,7 +85,9 @@ class Viewer:
         """Drag over voxels of the slice shown. With ``geometry`` they are found by their place in the patient."""
         for number, index in enumerate(indices):
             world = geometry and geometry.to_world(index).tolist()
-            self.page.mouse.move(*self.page.evaluate(_ON_SCREEN, [viewport, list(map(int, index)), world]))
+            self.page.mouse.move(
+                *self.page.evaluate(_ON_SCREEN, [viewport, list(map(int, index)), world]), steps=1 + 11 * number
+            )
             if not number:
                 self.page.mouse.down()
         self.page.mouse.up()

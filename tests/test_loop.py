@@ -17,7 +17,7 @@ from tests.support import dice, phantom, sonogram, world_points
 
 
 def restored(seed, move, columns, degrees):
-    """A phantom stored in another order, and turned in the scanner. ``columns`` does to the affine what ``move`` does."""
+    """A phantom stored in another order, and turned in the scanner. ``columns`` is ``move`` for the affine."""
     image, truth = phantom(seed=seed)
     affine = image.geometry.affine @ columns
     affine[:3] = Rotation.from_euler("xyz", degrees, degrees=True).as_matrix() @ affine[:3]

@@ -167,8 +167,9 @@ def test_the_list_jumps_to_a_lesion_and_deletes_it(viewer):
     viewer.lesions.last.click()
     viewer.page.wait_for_timeout(500)
     assert window[0].start <= viewer.slice_shown() < window[0].stop
-    viewer.page.get_by_title("Delete lesion 3").click()
-    expect(viewer.lesions).to_have_count(2)
+    count = len(parts(before))
+    viewer.page.get_by_title(f"Delete lesion {count}").click()
+    expect(viewer.lesions).to_have_count(count - 1)
     assert viewer.mask(shape).sum() == before.sum() - smallest.sum()
 
 

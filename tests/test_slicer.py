@@ -124,7 +124,7 @@ def test_a_submitted_case_reopens_with_its_label_and_the_reviewer_has_the_last_w
     reviewer.setMonaiServer(server.url)
     assert reviewer.connectToMonaiServer(server.url) and reviewer.initMetaDataProcessing()
     [data] = reviewer.getImageDataByClientId("user-xyz", isApproved=False, isFlagged=False)
-    assert (data.getName(), data.getClientId()) == ("scan", "user-xyz") and data.getTime()
+    assert (data.getName(), data.getClientId()) == ("scan", "user-xyz") and data.getTimeStamp()
     file = tmp_path / data.getSegmentationFileName()
     file.write_bytes(reviewer.reuqestSegmentation("scan", "final").content)
     assert np.array_equal(read_mask(file, image).voxels, edited)

@@ -24,7 +24,7 @@ def overlay(image: Image, mask: Mask, lesions: Sequence[Lesion]) -> np.ndarray:
         voxels, marked, spacing = axial.turn(voxels), axial.turn(marked), spacing[list(axial.order)]
         points = [axial.turn_point(point) for point in points]
     sections = list(dict.fromkeys(int(point[0]) for point in points))[:MAX_PANELS] or [len(voxels) // 2]
-    zoom = spacing[1:] * PANEL / (voxels.shape[1:] * spacing[1:]).max()
+    zoom = spacing[1:] * PANEL / (spacing[1:] * voxels.shape[1:]).max()
     size = np.maximum(np.rint(voxels.shape[1:] * zoom), 1).astype(int)[::-1].tolist()
 
     panels = []

@@ -26,7 +26,8 @@ def headers(image: Image, study: str, patient: str) -> Iterator[Dataset]:
     geometry, is_ct = image.geometry, image.modality is Modality.CT
     for index in range(len(image.voxels) if is_ct else 1):
         data = Dataset()
-        data.update(dict.fromkeys(_UNKNOWN, ""))
+        for keyword in _UNKNOWN:
+            setattr(data, keyword, "")
         data.SpecificCharacterSet = "ISO_IR 192"
         data.StudyInstanceUID, data.SeriesInstanceUID = study, f"{study}.1"
         data.SOPInstanceUID, data.SeriesNumber, data.InstanceNumber = f"{study}.1.{index + 1}", 1, index + 1

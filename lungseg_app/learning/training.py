@@ -122,7 +122,8 @@ def _prepare(
     model: Segmenter, datasets: Sequence[Dataset], scratch: Path, report: Report
 ) -> tuple[list[Group], dict[str, Any]]:
     """Each folder's examples, and its entry for the card. By default a folder's share is the root of its size."""
-    groups, data = [], {}
+    groups: list[Group] = []
+    data = {}
     for dataset in datasets:
         examples: list[Example] = []
         labels = {}

@@ -18,12 +18,12 @@ _Points = Annotated[list[tuple[_Index, _Index, _Index]], Field(max_length=MAX_PO
 
 
 class TrainParams(BaseModel):
-    minutes: float = Field(DEFAULT_MINUTES, gt=0, le=7 * 24 * 60)
-    steps: int = Field(0, ge=0)
+    minutes: float = Field(default=DEFAULT_MINUTES, gt=0, le=7 * 24 * 60)
+    steps: int = Field(default=0, ge=0)
 
 
 class InferParams(BaseModel):
-    sensitivity: float = Field(DEFAULT_SENSITIVITY, ge=0, le=1)
+    sensitivity: float = Field(default=DEFAULT_SENSITIVITY, ge=0, le=1)
     result_extension: Literal[".nrrd", ".seg.nrrd", ".nii.gz", ".nii", ".png"] = ".nrrd"
     label_tag: Literal["original"] = "original"
 

@@ -16,7 +16,7 @@ from lungseg_app.errors import ConflictError, InputError, NotFoundError
 from lungseg_app.server.guard import Guard, bind_locally_unless_asked
 from lungseg_app.server.routes import datastore, dicomweb, infer, loop, ohif, viewer
 
-_STATUS = {NotFoundError: 404, ConflictError: 409}
+_STATUS: dict[type, int] = {NotFoundError: 404, ConflictError: 409}
 log = logging.getLogger(__name__)
 
 

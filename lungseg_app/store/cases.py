@@ -117,8 +117,8 @@ class Cases:
         [row] = self._database.run(
             """INSERT INTO cases (id, location, signature, digest, modality, slices, ending)
             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
-            ON CONFLICT DO UPDATE SET location = ?2, signature = ?3, digest = ?4, modality = ?5, slices = ?6, ending = ?7
-            RETURNING *""",
+            ON CONFLICT DO UPDATE SET location = ?2, signature = ?3, digest = ?4, modality = ?5,
+            slices = ?6, ending = ?7 RETURNING *""",
             *(name, location, now, image.digest(), image.modality.value, len(image.voxels)),
             mask_ending(file_name, image),
         )

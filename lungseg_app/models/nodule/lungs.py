@@ -26,7 +26,7 @@ def check_hounsfield(scan: Raster) -> None:
 
 def lung_mask(scan: Raster) -> tuple[Region, np.ndarray]:
     """A coarse grid over the scan, and on it the lungs with the masses and the pleura that border them."""
-    extent_mm = scan.voxels.shape * scan.spacing
+    extent_mm = scan.spacing * scan.voxels.shape
     grid = Region.whole(scan.voxels.shape, tuple(np.ceil(extent_mm / STEP_MM).astype(int).tolist()))
     if extent_mm[1:].max() < SMALL_VIEW_MM:
         if scan.voxels.max() < -800:

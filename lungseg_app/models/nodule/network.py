@@ -69,7 +69,7 @@ class WIUNetPlusPlus(nn.Module):
         integrated = sum(weight * head for weight, head in zip(self.head_weights(), heads, strict=True))
         detail = self.detail(torch.cat([self._fold(inputs[:, 0]), *(head.sigmoid() for head in heads)], 1))
         logits = torch.stack([self._unfold(folded) for folded in (integrated + detail, *heads)], 1)
-        return logits[(..., *map(slice, shape))]
+        return logits[tuple(map(slice, (*logits.shape[:2], *shape)))]
 
     def _fold(self, image: Tensor) -> Tensor:
         """[batch, *size] to [batch, stride ** dims, *size / stride]."""

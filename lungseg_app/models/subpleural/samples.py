@@ -48,7 +48,7 @@ def _varied(
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
     linear = turn @ np.diag(extent[::-1] / side * (rng.choice([-1, 1]), 1))
     matrix = np.c_[linear, centre[::-1] - linear @ np.full(2, (side - 1) / 2)]
-    grey = frame.astype(np.float32)
+    grey: np.ndarray = frame.astype(np.float32)
     if (shrink := extent.min() / side) > 1.3:
         grey = cv2.GaussianBlur(grey, (0, 0), 0.35 * shrink)
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP

@@ -53,7 +53,9 @@ def _scanned(frame: np.ndarray) -> np.ndarray:
     flat = cv2.morphologyEx(flat.view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 2 * width + 1), np.uint8))
     background = min(float(np.quantile(grey[flat > 0], 0.1)), 40) if flat.mean() > 0.02 else 0
     lit = (cv2.medianBlur(grey, 3) > background + 2) & (cv2.dilate(flat, np.ones((3, 3), np.uint8)) == 0)
-    broad = cv2.morphologyEx(lit.view(np.uint8), cv2.MORPH_OPEN, square, borderType=cv2.BORDER_CONSTANT, borderValue=0)
+    broad = cv2.morphologyEx(
+        lit.view(np.uint8), cv2.MORPH_OPEN, square, borderType=cv2.BORDER_CONSTANT, borderValue=(0,)
+    )
     count, numbers, boxes, _ = cv2.connectedComponentsWithStats(broad)
     areas = boxes[1:, cv2.CC_STAT_AREA]
     if count == 1 or areas.max() < 0.01 * grey.size:

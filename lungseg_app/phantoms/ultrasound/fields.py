@@ -48,7 +48,7 @@ def step(distance: np.ndarray) -> np.ndarray:
     return np.clip(0.5 + 0.5 * distance, 0, 1)
 
 
-def mix(under: np.ndarray, over: np.ndarray | float, share: np.ndarray) -> np.ndarray:
+def mix(under: np.ndarray, over: np.ndarray | float, share: np.ndarray | float) -> np.ndarray:
     return under + (over - under) * share
 
 

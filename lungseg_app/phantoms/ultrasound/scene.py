@@ -55,7 +55,7 @@ class Scene:
         across = self.x / self.width_mm
         bend = rng.normal(0, 0.16) * across + rng.uniform(-0.1, 0.3) * across**2 + 0.012 * ripple(rng, BEAMS, 4)
         sag = np.clip(bend * self.width_mm, -0.6 * self.wall_mm, 2 * self.wall_mm)
-        self.layer = mix(self.range, y, np.float32(rng.uniform(0, 1))) - sag * np.minimum(self.range / self.wall_mm, 1)
+        self.layer = mix(self.range, y, rng.uniform(0, 1)) - sag * np.minimum(self.range / self.wall_mm, 1)
         fluid = np.zeros(BEAMS, np.float32)
         if rng.random() < 0.12:
             slope = np.linspace(-1, 1, BEAMS, dtype=np.float32) * rng.normal(0, 1.2)
@@ -176,7 +176,7 @@ class Scene:
         shred = grain * log_uniform(rng, 1.2, 3.2)
         shreds = np.clip(noise_at(rng, across / (shred * rng.uniform(1, 2.2)), self.below / shred) + 0.1, 0, 1.5)
         echo *= 1 - rim * rng.uniform(0, 0.6 if airy else 0.25)
-        echo += rim * shreds * rng.uniform(0.05, 0.7 if airy else 0.35) * mix(facing, 1, np.float32(rng.random()))
+        echo += rim * shreds * rng.uniform(0.05, 0.7 if airy else 0.35) * mix(facing, 1, rng.random())
         if rng.random() < 0.3:
             # A side that the beam only grazes is lost in shadow.
             side = rng.choice([-1, 1]) * across / width

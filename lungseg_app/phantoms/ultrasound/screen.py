@@ -120,7 +120,7 @@ def dress(frame: np.ndarray, mask: np.ndarray, whole_screen: bool, rng: Rng) -> 
         return _doppler(frame, rng)
     if rng.random() < 0.06:
         powers = (0.8, 1.0, 1.4) if rng.random() < 0.6 else (1.25, 1.0, 0.8)
-        return (255 * (frame[..., None] / np.float32(255)) ** np.float32(powers)).astype(np.uint8)
+        return (255 * (frame[..., None] / np.float32(255)) ** np.array(powers, np.float32)).astype(np.uint8)
     return frame
 
 

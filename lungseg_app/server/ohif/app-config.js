@@ -15,6 +15,7 @@ window.config = {
   showLoadingIndicator: true,
   showWarningMessageForCrossOrigin: false,
   showCPUFallbackMessage: true,
+  activateViewportBeforeInteraction: false,
   showPatientInfo: 'visible',
   investigationalUseDialog: { option: 'never' },
   useSharedArrayBuffer: 'FALSE',

@@ -21,6 +21,8 @@ export default {
   ],
   getCommandsModule: () => ({
     defaultContext: 'CORNERSTONE',
-    definitions: Object.fromEntries(Object.entries(ACTIONS).map(([name, { run }]) => [`lungseg.${name}`, { commandFn: run }])),
+    definitions: Object.fromEntries(
+      Object.entries(ACTIONS).map(([name, { run }]) => [`lungseg.${name}`, { commandFn: run }]),
+    ),
   }),
 };

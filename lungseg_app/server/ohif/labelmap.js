@@ -4,7 +4,11 @@ const ID = 'lungseg';
 export class Labelmap {
   static async create(services, displaySet, name) {
     const segments = { 1: { segmentIndex: 1, label: name, active: true } };
-    await services.segmentationService.createLabelmapForDisplaySet(displaySet, { segmentationId: ID, label: name, segments });
+    await services.segmentationService.createLabelmapForDisplaySet(displaySet, {
+      segmentationId: ID,
+      label: name,
+      segments,
+    });
     return new Labelmap(services, displaySet.imageIds);
   }
 
@@ -12,7 +16,9 @@ export class Labelmap {
     this.services = services;
     this.imageIds = imageIds;
     const own = cornerstoneTools.segmentation.state.getSegmentation(ID).representationData.Labelmap.imageIds;
-    const images = new Map(own.map((id) => cornerstone.cache.getImage(id)).map((image) => [image.referencedImageId, image]));
+    const images = new Map(
+      own.map((id) => cornerstone.cache.getImage(id)).map((image) => [image.referencedImageId, image]),
+    );
     this.images = imageIds.map((id) => images.get(id));
     this.columns = this.images[0].columns;
     this.area = this.columns * this.images[0].rows;
@@ -35,7 +41,7 @@ export class Labelmap {
     const runs = [];
     this.images.forEach((image, slice) => {
       const pixels = image.getPixelData();
-      for (let first = pixels.indexOf(1); first >= 0; ) {
+      for (let first = pixels.indexOf(1); first >= 0;) {
         const gap = pixels.indexOf(0, first);
         const stop = gap < 0 ? pixels.length : gap;
         runs.push(slice * this.area + first, slice * this.area + stop);
@@ -47,7 +53,10 @@ export class Labelmap {
 
   write(runs) {
     const changed = new Set();
-    for (const [list, value] of [[this.read(), 0], [runs, 1]]) {
+    for (const [list, value] of [
+      [this.read(), 0],
+      [runs, 1],
+    ]) {
       for (let n = 0; n < list.length; n += 2) {
         const slice = Math.floor(list[n] / this.area);
         this.images[slice].getPixelData().fill(value, list[n] - slice * this.area, list[n + 1] - slice * this.area);

@@ -3,24 +3,54 @@ import { ACTIONS, TOOLS } from './actions.js';
 import { session } from './session.js';
 
 const GROUPS = ['default', 'mpr'];
-const activate = (toolName) => ({ commandName: 'setToolActiveToolbar', commandOptions: { toolName, toolGroupIds: GROUPS } });
+const activate = (toolName) => ({
+  commandName: 'setToolActiveToolbar',
+  commandOptions: { toolName, toolGroupIds: GROUPS },
+});
 
-function addClickTool(name, inside, toolGroupService) {
-  class ClickTool extends cornerstoneTools.BaseTool {
-    static toolName = name;
+const CLICK_TOOLS = { AddClick: true, RemoveClick: false };
 
-    constructor(properties = {}) {
-      super(properties, { supportedInteractionTypes: ['Mouse', 'Touch'] });
+// The tools only hold the left button. Cornerstone would delay each click to see whether a second follows.
+function addClickTools(toolGroupService) {
+  for (const name of Object.keys(CLICK_TOOLS)) {
+    class ClickTool extends cornerstoneTools.BaseTool {
+      static toolName = name;
+
+      constructor(properties = {}) {
+        super(properties, { supportedInteractionTypes: ['Mouse'] });
+      }
     }
-
-    preMouseDownCallback = ({ detail }) => {
-      const { viewport } = cornerstone.getEnabledElement(detail.element);
-      if (session.labelmap) session.click(session.labelmap.indexAt(viewport, detail.currentPoints.world), inside);
-      return true;
-    };
+    if (!cornerstoneTools.state.tools[name]) cornerstoneTools.addTool(ClickTool);
+    GROUPS.forEach((group) => toolGroupService.addToolsToToolGroup(group, { passive: [{ toolName: name }] }));
   }
-  if (!cornerstoneTools.state.tools[name]) cornerstoneTools.addTool(ClickTool);
-  GROUPS.forEach((group) => toolGroupService.addToolsToToolGroup(group, { passive: [{ toolName: name }] }));
+}
+
+function watchMouse() {
+  let held = false;
+  let timer;
+  // OHIF's brush does not say when a stroke has ended, and paints a single dab some time after the button is up.
+  const noteSoon = () => {
+    clearTimeout(timer);
+    timer = setTimeout(() => held || session.notePainting(), 60);
+  };
+  const down = (event) => {
+    held = true;
+    const element = event.button === 0 && session.labelmap && event.target.closest?.('[data-viewport-uid]');
+    if (!element) return;
+    const { viewport } = cornerstone.getEnabledElement(element);
+    const inside = CLICK_TOOLS[session.services.toolGroupService.getActiveToolForViewport(viewport.id)];
+    if (inside === undefined) return;
+    const { left, top } = element.getBoundingClientRect();
+    const world = viewport.canvasToWorld([event.clientX - left, event.clientY - top]);
+    session.click(session.labelmap.indexAt(viewport, world), inside);
+  };
+  const up = () => {
+    held = false;
+    noteSoon();
+  };
+  window.addEventListener('mousedown', down, true);
+  window.addEventListener('mouseup', up, true);
+  return noteSoon;
 }
 
 function addButtons(toolbarService) {
@@ -47,21 +77,25 @@ function guardEdits() {
     if (stays) event.stopImmediatePropagation();
     return stays;
   };
-  window.addEventListener('click', (event) => event.target.closest?.('[data-cy=return-to-work-list]') && ask(event), true);
+  window.addEventListener(
+    'click',
+    (event) => event.target.closest?.('[data-cy=return-to-work-list]') && ask(event),
+    true,
+  );
   let returning = false;
   window.addEventListener('popstate', (event) => {
     if (returning) event.stopImmediatePropagation();
     returning = !returning && ask(event);
     if (returning) window.history.forward();
   });
-  window.addEventListener('mouseup', () => setTimeout(() => session.notePainting()));
 }
 
 async function modeFactory({ modeConfiguration, loadModules }) {
   const [stock] = await loadModules(['@ohif/mode-segmentation']);
   const base = stock.modeFactory({ modeConfiguration });
   const [route] = base.routes;
-  let subscription;
+  let subscriptions;
+  const noteSoon = watchMouse();
   guardEdits();
 
   return {
@@ -95,20 +129,23 @@ async function modeFactory({ modeConfiguration, loadModules }) {
     onModeEnter(context) {
       base.onModeEnter(context);
       const { services } = context.servicesManager;
-      addClickTool('AddClick', true, services.toolGroupService);
-      addClickTool('RemoveClick', false, services.toolGroupService);
+      addClickTools(services.toolGroupService);
       addButtons(services.toolbarService);
       let opened = false;
-      const viewports = services.cornerstoneViewportService;
-      subscription = viewports.subscribe(viewports.EVENTS.VIEWPORT_DATA_CHANGED, () => {
+      const onImages = () => {
         if (opened) session.edit('', () => session.labelmap.showEverywhere());
         else session.open(services, services.displaySetService.getActiveDisplaySets()[0]);
         opened = true;
-      });
+      };
+      const { cornerstoneViewportService: viewports, segmentationService: masks } = services;
+      subscriptions = [
+        viewports.subscribe(viewports.EVENTS.VIEWPORT_DATA_CHANGED, onImages),
+        masks.subscribe(masks.EVENTS.SEGMENTATION_DATA_MODIFIED, noteSoon),
+      ];
     },
 
     onModeExit(context) {
-      subscription.unsubscribe();
+      subscriptions.forEach(({ unsubscribe }) => unsubscribe());
       session.close();
       base.onModeExit(context);
     },

@@ -15,7 +15,9 @@ async function post(path, body = {}) {
   }
   if (reply.ok) return reply.json();
   const { detail } = await reply.json().catch(() => ({}));
-  throw new Error(typeof detail === 'string' ? detail : `The server answered ${reply.status}. Your edits are still here.`);
+  throw new Error(
+    typeof detail === 'string' ? detail : `The server answered ${reply.status}. Your edits are still here.`,
+  );
 }
 
 class Session extends EventTarget {
@@ -46,7 +48,12 @@ class Session extends EventTarget {
   }
 
   notify(message, type = 'success') {
-    this.services.uiNotificationService.show({ title: 'Lungseg', message, type, duration: type === 'error' ? 12000 : 3000 });
+    this.services.uiNotificationService.show({
+      title: 'Lungseg',
+      message,
+      type,
+      duration: type === 'error' ? 12000 : 3000,
+    });
   }
 
   // Actions run one after another, so that each starts from the mask that the last one left.
@@ -67,7 +74,10 @@ class Session extends EventTarget {
   }
 
   edit(doing, action) {
-    return this.act(doing, () => this.labelmap && action());
+    return this.act(doing, () => {
+      this.notePainting();
+      return this.labelmap && action();
+    });
   }
 
   open(services, displaySet) {
@@ -108,7 +118,9 @@ class Session extends EventTarget {
   }
 
   segment() {
-    return this.edit('Segmenting…', () => this.replace(() => post(`${this.study}/segment`, { sensitivity: this.sensitivity })));
+    return this.edit('Segmenting…', () =>
+      this.replace(() => post(`${this.study}/segment`, { sensitivity: this.sensitivity })),
+    );
   }
 
   // Earlier clicks go along as long as the mask still agrees with them.
@@ -117,16 +129,20 @@ class Session extends EventTarget {
       const kept = this.clicks.filter((c) => this.labelmap.holds(c.point) === c.inside && !same(c.point, point));
       const clicks = [...kept.slice(-50), { point, inside }];
       const points = (side) => clicks.filter((c) => c.inside === side).map((c) => c.point);
-      await this.replace((runs) => post(`${this.study}/click`, { runs, foreground: points(true), background: points(false) }));
+      await this.replace((runs) =>
+        post(`${this.study}/click`, { runs, foreground: points(true), background: points(false) }),
+      );
       this.clicks = clicks;
     });
   }
 
   remove({ i, j, k }) {
-    return this.edit('Removing…', () => this.replace((runs) => post(`${this.study}/click`, { runs, background: [[i, j, k]] })));
+    return this.edit('Removing…', () =>
+      this.replace((runs) => post(`${this.study}/click`, { runs, background: [[i, j, k]] })),
+    );
   }
 
-  // Called after every use of the mouse, since OHIF's brush does not say when a stroke has ended.
+  // Whatever the brush has changed becomes one step to undo.
   notePainting() {
     const runs = this.labelmap?.read();
     if (!runs || same(runs, this.state.runs)) return;
@@ -152,7 +168,9 @@ class Session extends EventTarget {
     if (!this.case) return;
     this.brush = Number(Math.max(this.case.pixel, Math.min(60 * this.case.pixel, radius)).toPrecision(2));
     for (const group of ['default', 'mpr']) {
-      BRUSHES.forEach((tool) => cornerstoneTools.utilities.segmentation.setBrushSizeForToolGroup(group, this.brush, tool));
+      BRUSHES.forEach((tool) =>
+        cornerstoneTools.utilities.segmentation.setBrushSizeForToolGroup(group, this.brush, tool),
+      );
     }
     this.changed();
   }
