@@ -44,7 +44,10 @@ def timed(work: Callable[..., object], *arguments: object) -> float:
 
 def sam_clicks() -> tuple[float, float]:
     """The networks of SAM 2.1 tiny alone, warmed up: a first click on an image, and a later one."""
-    model, pixels = Sam2Model.from_pretrained("facebook/sam2.1-hiera-tiny").eval(), torch.rand(1, 3, 1024, 1024)
+    model, pixels = (
+        Sam2Model.from_pretrained("facebook/sam2.1-hiera-tiny", use_kernels=False).eval(),
+        torch.rand(1, 3, 1024, 1024),
+    )
     click = {"input_points": torch.full((1, 1, 1, 2), 512.0), "input_labels": torch.ones(1, 1, 1, dtype=torch.int)}
     with torch.inference_mode():
         embeddings = model.get_image_embeddings(pixels)

@@ -29,7 +29,7 @@ class Lesion:
 
 def measure(mask: Mask, modality: Modality, confidences: Mapping[tuple[int, ...], float] | None = None) -> list[Lesion]:
     """Largest first. ``confidences`` are given at any voxel of a lesion."""
-    spacing, lesions = mask.geometry.spacing, []
+    spacing, lesions = mask.geometry.voxel_size, []
     for number, (window, part) in enumerate(sorted(parts(mask.voxels), key=lambda item: -item[1].sum()), 1):
         area = volume = None
         if modality is Modality.CT:

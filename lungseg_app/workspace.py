@@ -94,7 +94,13 @@ class Workspace:
         current = self.labels.current(case)
         label, proposal = authoritative(current), current.get(PROPOSAL)
         revision = proposal if not label or case.id in self.showing_proposal else label
-        return self.labels.mask(case, revision) if revision else self.propose(case)[1].mask
+        if revision:
+            return self.labels.mask(case, revision)
+        try:
+            return self.propose(case)[1].mask
+        except InputError:
+            # A reader may see a lesion where no lung was found.
+            return Mask.empty(self.cases.image(case).geometry)
 
     def was_just_reopened(self, case: Case) -> bool:
         """True once after the case was handed out with its label."""

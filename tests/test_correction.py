@@ -47,7 +47,7 @@ def test_a_click_grows_a_lesion(case):
     model, image, lesion, others = case
     part = left_part(lesion, 0.6)
     result = corrected(model, image, others | part, inside=(middle_of(lesion & ~part, image),))
-    assert result[others].all() and dice(result & ~others, lesion) > dice(part, lesion) + 0.04
+    assert result[others | part].all() and dice(result & ~others, lesion) > dice(part, lesion) + 0.04
 
 
 def test_a_negative_click_removes_an_unprompted_lesion_and_trims_a_prompted_one(case):
@@ -55,7 +55,7 @@ def test_a_negative_click_removes_an_unprompted_lesion_and_trims_a_prompted_one(
     kept, trimmed = middle_of(left_part(lesion, 0.5), image), middle_of(lesion & ~left_part(lesion, 0.8), image)
     assert np.array_equal(corrected(model, image, others | lesion, outside=(trimmed,)), others)
     result = corrected(model, image, others | lesion, inside=(kept,), outside=(trimmed,))
-    assert result[kept] and not result[trimmed] and result[others].all()
+    assert result[kept] and not result[trimmed] and np.array_equal(result & ~lesion, others)
     assert 0.3 * lesion.sum() < (result & lesion).sum() < lesion.sum() - 5
 
 

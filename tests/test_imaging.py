@@ -76,6 +76,16 @@ def test_a_jpeg_is_turned_as_its_exif_says_and_its_dpi_is_no_pixel_size(tmp_path
     assert np.abs(image.voxels[0].astype(int) - ramp).max() <= 2 and not image.geometry.calibrated
 
 
+@pytest.mark.parametrize("ending", [".nii.gz", ".nrrd"])
+def test_a_colour_picture_that_a_viewer_converted_keeps_its_greys_and_gains_no_pixel_size(tmp_path, ending):
+    converted = sitk.GetImageFromArray(np.repeat(GREY[None, ..., None], 3, axis=3), isVector=True)
+    converted.SetSpacing((25.4 / 72, 25.4 / 72, 1))
+    sitk.WriteImage(converted, tmp_path / f"frame{ending}")
+    image = read_image(tmp_path / f"frame{ending}")
+    assert np.array_equal(image.voxels, GREY[None]) and image.modality is Modality.ULTRASOUND
+    assert (image.geometry.unit, image.geometry.voxel_size.tolist()) == ("px", [1, 1, 1])
+
+
 @pytest.mark.parametrize(("name", "codec"), [("clip.mp4", "mp4v"), ("clip.avi", "MJPG")])
 def test_a_video_gives_its_frames_in_order(tmp_path, name, codec):
     writer = cv2.VideoWriter(str(tmp_path / name), cv2.VideoWriter.fourcc(*codec), 20, (64, 48))

@@ -38,8 +38,10 @@ def serve(
     """Serve a folder to 3D Slicer's MONAI Label plugin, and to a browser with OHIF."""
     from lungseg_app.server import launch
     from lungseg_app.store.database import Database
+    from lungseg_app.store.table import read_table
 
-    Database(studies)
+    # What would stop the app is said here, in one line.
+    read_table(Database(studies).studies)
     print(f"3D Slicer: enter http://{host}:{port} as the server in the MONAI Label module")
     print(f"OHIF:      http://{host}:{port}/ohif/", flush=True)
     launch.serve(studies, host, port)

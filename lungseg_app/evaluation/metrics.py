@@ -49,7 +49,7 @@ def score(result: Mask, reference: Mask, modality: Modality) -> Scores:
     union = hits + extra + missed
     rest = total - union
 
-    spacing = reference.geometry.spacing
+    spacing = reference.geometry.voxel_size
     if modality is Modality.CT:
         distances = _surface_distances(ours, theirs, spacing)
     else:

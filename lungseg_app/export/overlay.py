@@ -38,7 +38,7 @@ def overlay(image: Image, mask: Mask, lesions: Sequence[Lesion]) -> np.ndarray:
         for lesion, point in zip(lesions, points, strict=True):
             if point[0] == section:
                 row, column = point[1:] * zoom
-                clear = 0.6 * lesion.diameter * zoom[1] / spacing[2] + 5
+                clear = 0.6 * lesion.diameter * zoom[1] / (spacing[2] if lesion.unit == "mm" else 1) + 5
                 _write(panel, str(lesion.number), (int(min(column + clear, size[0] - 22)), int(max(row, 14))), _OUTLINE)
         if not lesions:
             _write(panel, "no lesion marked", (6, size[1] - 8), _TEXT)

@@ -14,6 +14,8 @@ from lungseg_app.imaging.geometry import Geometry
 from lungseg_app.imaging.image import Image, Modality
 
 ENDINGS = (*volumes.ENDINGS, *pictures.STILL_ENDINGS, *pictures.VIDEO_ENDINGS, ".dcm")
+# What writers put where they know no pixel size: 1, or the dots an inch of a picture that they converted.
+_DEFAULT_SPACINGS = (1.0, *(25.4 / dots for dots in (72, 96, 300)))
 
 
 def split_ending(name: str) -> tuple[str, str]:
@@ -100,7 +102,7 @@ def _from_volume(file: volumes.VolumeFile) -> Image:
         if layers.shape[-1] > 1:
             raise InputError(f"expected one volume, got {layers.shape[-1]}")
         return Image(dicom.to_hounsfield(layers[..., 0]), geometry, Modality.CT)
-    # A spacing of exactly 1 is what writers put where they know none.
-    calibrated = file.header.get("lungseg_unit") == "mm" or not np.allclose(geometry.spacing[1:], 1)
+    made_up = any(np.allclose(geometry.spacing[1:], spacing, rtol=1e-4) for spacing in _DEFAULT_SPACINGS)
+    calibrated = file.header.get("lungseg_unit") == "mm" or not made_up
     frames = pictures.to_grey(layers, white=255)
     return Image(frames, Geometry(geometry.shape, geometry.affine, calibrated), Modality.ULTRASOUND)

@@ -23,7 +23,7 @@ def check_size(shape: tuple[int, ...]) -> None:
 class Geometry:
     """A grid indexed ``[slice, row, column]``. The affine takes that index to LPS millimetres.
 
-    An uncalibrated grid has no known pixel size: its affine counts pixels.
+    An uncalibrated grid has no known pixel size: its affine only places it, and sizes are counted in pixels.
     """
 
     shape: tuple[int, ...]
@@ -51,6 +51,11 @@ class Geometry:
     @property
     def spacing(self) -> np.ndarray:
         return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def voxel_size(self) -> np.ndarray:
+        """In ``unit``: what to measure with."""
+        return self.spacing if self.calibrated else np.ones(3)
 
     @property
     def unit(self) -> str:

@@ -70,12 +70,16 @@ def read_itk(path: Path, reader_name: str) -> VolumeFile:
 def _read_nifti(path: Path) -> VolumeFile:
     image: Any = nib.load(path, mmap=False)
     check_size(image.shape)
-    if np.prod(image.shape[3:]) > 1:
+    # ITK writes colours along the fifth axis.
+    if np.prod(image.shape[3:]) > 1 and image.shape[3:] not in ((1, 3), (1, 4)):
         raise InputError(f"expected one 2-D or 3-D image, got one of shape {image.shape}")
-    voxels = np.asanyarray(image.dataobj).reshape((*image.shape, 1)[:3], order="F").T
+    stored = np.asanyarray(image.dataobj)
+    if stored.dtype.names:
+        stored = np.stack([stored[colour] for colour in stored.dtype.names], axis=-1)
+    layers = stored.reshape((*(*image.shape, 1)[:3], -1), order="F").transpose(2, 1, 0, 3)
     affine = (_LPS_TO_RAS @ image.affine)[:, _SWAP_IJK]
     affine[:3] *= _MM_PER_UNIT.get(image.header.get_xyzt_units()[0], 1.0)
-    return VolumeFile(voxels[..., None], Geometry(voxels.shape, affine), {})
+    return VolumeFile(layers, Geometry(layers.shape[:3], affine), {})
 
 
 def write_volume(voxels: np.ndarray, geometry: Geometry, path: Path, header: dict[str, str] | None = None) -> None:

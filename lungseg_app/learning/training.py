@@ -7,6 +7,7 @@ import json
 import math
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -111,6 +112,9 @@ def train(recipe: Recipe, datasets: Sequence[Dataset], parent: Path, out: Path, 
         card.write(out)
     for checkpoint in work.glob(f"{key}-*"):
         checkpoint.unlink()
+    with suppress(OSError):
+        (work / "card.lock").unlink(missing_ok=True)
+        work.rmdir()
     return card
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from lungseg_app.imaging import Image, Mask, Modality
-from lungseg_app.imaging.components import Window, block, bounds, deepest, parts, size, start
+from lungseg_app.imaging.components import Window, block, bounds, deepest, joined, parts, size, start
 from lungseg_app.models.model import Segmenter
 from lungseg_app.models.prompts import Point, Prompt, as_point, check_prompt
 from lungseg_app.models.regions import Patch
@@ -23,6 +23,7 @@ CLICKS_A_STROKE = 3
 @dataclass
 class _Lesion:
     now: Patch
+    is_new: bool = False
     prompt: Prompt = field(default_factory=Prompt)
 
 
@@ -33,14 +34,14 @@ def correct(model: Segmenter, image: Image, mask: Mask, prompt: Prompt, trim_onl
     lesions = [_Lesion(Patch(*part)) for part in parts(mask.voxels)]
     if prompt.box:
         box = tuple(slice(first, last + 1) for first, last in zip(*prompt.box, strict=True))
-        boxed = _Lesion(model.lesion(image, Prompt(box=prompt.box)), Prompt(box=prompt.box))
+        boxed = _Lesion(model.lesion(image, Prompt(box=prompt.box)), True, Prompt(box=prompt.box))
         lesions = [_without(lesion, boxed.now, box, image.modality) for lesion in lesions]
         lesions = [boxed, *(lesion for lesion in lesions if lesion.now.values.any())]
 
     for point in prompt.inside:
         nearest = min(lesions, key=lambda lesion: _gap(lesion.now, point, spacing), default=None)
         if nearest is None or _gap(nearest.now, point, spacing) > _growing_reach(nearest.now, image):
-            lesions.append(_Lesion(model.lesion(image, Prompt(inside=(point,))), Prompt(inside=(point,))))
+            lesions.append(_Lesion(model.lesion(image, Prompt(inside=(point,))), True, Prompt(inside=(point,))))
         else:
             nearest.prompt = nearest.prompt.with_click(point, inside=True)
     for point in prompt.outside:
@@ -51,8 +52,21 @@ def correct(model: Segmenter, image: Image, mask: Mask, prompt: Prompt, trim_onl
         own = replace(lesion.prompt, outside=prompt.outside)
         contradicted = any(map(lesion.now.at, own.outside)) or not all(map(lesion.now.at, own.inside))
         outline = model.lesion(image, own, lesion.now) if contradicted else lesion.now
+        if contradicted and not lesion.is_new:
+            outline = _changed_at_clicks(lesion.now, outline, own)
         result.voxels[outline.window] |= outline.values
     return result
+
+
+def _changed_at_clicks(before: Patch, after: Patch, prompt: Prompt) -> Patch:
+    """Only the changes that the clicks are in, so that the rest of an outline stays as a reader left it."""
+    window = joined([before.window, after.window]) if after.values.size else before.window
+    old, new = before.within(window), after.within(window)
+    values = old.copy()
+    for change, clicks in ((new & ~old, prompt.inside), (old & ~new, prompt.outside)):
+        numbers = Patch(window, ndimage.label(change)[0])
+        values ^= np.isin(numbers.values, [number for click in clicks if (number := numbers.at(click))])
+    return Patch(window, values)
 
 
 def _without(lesion: _Lesion, outline: Patch, box: Window, modality: Modality) -> _Lesion:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import psutil
 from monailabel.interfaces.datastore import Datastore
 from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.interfaces.tasks.train import TrainTask
@@ -37,6 +38,8 @@ class Retrain(TrainTask):
 
     def __call__(self, request: dict[str, Any], datastore: Datastore) -> dict[str, Any]:
         params = TrainParams.model_validate(request)
+        # This runs in a process of its own, which is to give way to the annotators' clicks.
+        psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10))
         recipe = Recipe(self._model, params.minutes, params.steps or None, command=f"POST /train/{self._model}")
         return {"outcome": retraining.retrain(self._workspace, recipe)}
 

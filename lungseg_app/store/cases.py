@@ -13,6 +13,8 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from lungseg_app.errors import ConflictError, InputError, NotFoundError
 from lungseg_app.imaging import Image, Modality
 from lungseg_app.imaging.dicom_writer import study_uid
@@ -75,7 +77,7 @@ class Cases:
             gone = {row["digest"]: row for location, row in rows.items() if location not in sources}
             taken = {file_stem(row["id"]).casefold() for row in rows.values()}
             cases, problems = {}, {problem.partition(": ")[0]: problem for problem in listing.problems}
-            for location, source in sources.items():
+            for location, source in tqdm(sources.items(), "Reading new images", disable=None, delay=3, leave=False):
                 row = rows.get(location)
                 try:
                     row = self._take_in(location, source, row, gone, taken)

@@ -1,6 +1,7 @@
 """Training samples for ultrasound: other scanners' versions of a frame, and the global stage's lesson."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -48,7 +49,7 @@ def _varied(
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
     linear = turn @ np.diag(extent[::-1] / side * (rng.choice([-1, 1]), 1))
     matrix = np.c_[linear, centre[::-1] - linear @ np.full(2, (side - 1) / 2)]
-    grey: np.ndarray = frame.astype(np.float32)
+    grey: Any = frame.astype(np.float32)
     if (shrink := extent.min() / side) > 1.3:
         grey = cv2.GaussianBlur(grey, (0, 0), 0.35 * shrink)
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP

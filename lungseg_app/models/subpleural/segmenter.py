@@ -24,6 +24,8 @@ from lungseg_app.models.subpleural.sector import Sector
 
 CANDIDATE_FLOOR = 0.3
 MIN_CANDIDATE_PIXELS = 8
+# The global stage's box may be wrong, so the local stage gets more around it than a fitted crop would give.
+CONTEXT = 1.25
 STEADYING_FRAMES = 1.5
 MIN_TRACK_FRAMES = 5
 REACH_FRAMES = 15
@@ -100,7 +102,7 @@ class SubpleuralSegmenter(Segmenter):
         peak = float(heat.values.max())
         core = bounds(heat.values > 0.5 * peak)
         centre = whole.to_raster(start(heat.window) + middle(core))
-        sides = self.outliner.framing.sides(size(core) * whole.step * frame.spacing)
+        sides = CONTEXT * self.outliner.framing.sides(size(core) * whole.step * frame.spacing)
         region = self.outliner.framing.region(centre, sides, frame.spacing)
         outline = self.outliner.look(frame, region, Prompt(), careful=careful)
         return outline, (peak + outline.confidence) / 2

@@ -47,7 +47,7 @@ def open_case(app: App, case: Study) -> dict[str, Any]:
     workspace = app.workspace
     workspace.cases.hand_out(case)
     label, geometry = workspace.submitted(case), workspace.cases.image(case).geometry
-    facts = {"id": case.id, "name": case.modality.label, "unit": geometry.unit, "pixel": geometry.spacing[2]}
+    facts = {"id": case.id, "name": case.modality.label, "unit": geometry.unit, "pixel": geometry.voxel_size[2]}
     return facts | {"label": label and _reply(workspace, case, label)}
 
 
