@@ -32,7 +32,7 @@ def read_dataset(folder: Path, tag: str = FINAL) -> Dataset:
         for source in listing.sources
         if (stem := file_stem(source.id)) in labels
     ]
-    for problem in (*listing.problems, *strays(labels)):
+    for problem in (*listing.problems, *listing.unmatched_rows(), *strays(labels)):
         log.warning("Left out: %s", problem)
     origin = (folder / ORIGIN).read_text("utf-8").strip() if (folder / ORIGIN).is_file() else None
     return Dataset(folder.resolve().name, cases, origin=origin)

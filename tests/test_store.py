@@ -195,6 +195,16 @@ def test_a_table_as_spreadsheets_save_it_reads_the_same(tmp_path, text):
     assert (name, replace(row, columns={})) == ("007", Row("Zoë", 0.25))
 
 
+def test_the_table_gives_a_pixel_size_and_a_row_without_an_image_is_reported(tmp_path):
+    write_image(sonogram()[0], tmp_path / "a.png")
+    write_image(sonogram(1)[0], tmp_path / "007.png")
+    (tmp_path / "cases.csv").write_text("id,patient,pixel_mm\na,P\u00a01,0.25\n7,P 2,NaN\n", "utf-8")
+    workspace = opened(tmp_path)
+    case = workspace.cases.get("a")
+    assert (case.source.patient, workspace.cases.image(case).geometry.voxel_size[2]) == ("P 1", 0.25)
+    assert workspace.problems() == ["cases.csv: no image has the id 7"]
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

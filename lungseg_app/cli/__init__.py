@@ -1,5 +1,6 @@
 """The ``lungseg`` command. Each command imports what it needs when it runs, so that ``--help`` is instant."""
 
+import io
 import sys
 
 import typer
@@ -21,6 +22,8 @@ app.add_typer(importing.app, name="import")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="lungseg")
     except (InputError, TrainingError, OSError) as error:

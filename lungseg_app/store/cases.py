@@ -89,6 +89,7 @@ class Cases:
                     # A case keeps its first id, whatever its file is called by now.
                     noted = listing.table.get(row["id"], source.row)
                     cases[row["id"]] = Case(row["id"], replace(source, row=noted), *fields)
+            problems |= {line: line for line in listing.unmatched_rows(row["id"] for row in rows.values())}
             self._cases, self.problems = cases, problems
 
     def _location(self, source: Source) -> str:

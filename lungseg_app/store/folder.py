@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from pathlib import Path
 from lungseg_app.errors import InputError
 from lungseg_app.imaging import Geometry, Image, Modality, dicom
 from lungseg_app.imaging.files import blaming, read_image, split_ending
-from lungseg_app.store.table import Row, read_table
+from lungseg_app.store.table import NAME, Row, read_table
 
 FINAL_LABELS = Path("labels", "final")
 # Left in a folder of results, whose masks and overlays are then never taken for cases.
@@ -46,6 +46,11 @@ class Listing:
     sources: list[Source]
     problems: list[str]
     table: dict[str, Row]
+
+    def unmatched_rows(self, ids: Iterable[str] = ()) -> list[str]:
+        """A spreadsheet that turned 007 into 7 would otherwise lose that case's patient and pixel size in silence."""
+        unmatched = sorted(self.table.keys() - {source.id for source in self.sources} - set(ids))
+        return [f"{NAME}: no image has the id {', '.join(unmatched[:5])}"] if unmatched else []
 
 
 def discover(path: Path) -> Listing:

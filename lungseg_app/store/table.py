@@ -35,7 +35,11 @@ def read_table(folder: Path) -> dict[str, Row]:
             raise InputError(f"{NAME}, line {number}: {len(cells)} cells under {len(names)} column names")
         columns = {name: cell for name, cell in zip(names, cells, strict=False) if name and cell}
         if case := columns.pop("id", None):
-            row = Row(columns.get("patient"), _pixel_mm(columns.get("pixel_mm"), number), columns)
+            row = Row(
+                " ".join(columns.get("patient", "").split()) or None,
+                _pixel_mm(columns.get("pixel_mm"), number),
+                columns,
+            )
             if rows.setdefault(case, row) != row:
                 raise InputError(f"{NAME}, line {number}: id {case} has an earlier row with other values")
     return rows
@@ -64,7 +68,7 @@ def _below_header(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
 
 
 def _pixel_mm(cell: str | None, line: int) -> float | None:
-    if cell is None:
+    if cell is None or cell.lower() in ("na", "n/a", "nan"):
         return None
     try:
         value = float(cell.replace(",", "."))
