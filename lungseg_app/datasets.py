@@ -25,17 +25,24 @@ def read_dataset(folder: Path, tag: str = FINAL) -> Dataset:
     if not folder.is_dir():
         raise InputError(f"{folder}: there is no such folder")
     if tag == FINAL and (folder / STATE).is_dir():
-        return Workspace(folder).dataset()
+        workspace = Workspace(folder)
+        dataset = workspace.dataset()
+        _warn(workspace.problems())
+        return dataset
     listing, labels = discover(folder), label_files(folder / "labels" / tag)
     cases = [
         Labelled(source.id, source.patient, partial(_read, source, labels.pop(stem)), source.row.columns)
         for source in listing.sources
         if (stem := file_stem(source.id)) in labels
     ]
-    for problem in (*listing.problems, *listing.unmatched_rows(), *strays(labels)):
-        log.warning("Left out: %s", problem)
+    _warn([*listing.problems, *listing.unmatched_rows(), *strays(labels)])
     origin = (folder / ORIGIN).read_text("utf-8").strip() if (folder / ORIGIN).is_file() else None
     return Dataset(folder.resolve().name, cases, origin=origin)
+
+
+def _warn(problems: list[str]) -> None:
+    for problem in problems:
+        log.warning("Left out: %s", problem)
 
 
 def _read(source: Source, labels: list[Path]) -> tuple[Image, Mask]:

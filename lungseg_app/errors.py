@@ -16,6 +16,10 @@ class ConflictError(InputError):
     """A request is sound, but clashes with what is stored or going on."""
 
 
+class ForbiddenError(InputError):
+    """The user's role does not allow a request."""
+
+
 class TrainingError(RuntimeError):
     """A training run could not produce usable weights."""
 

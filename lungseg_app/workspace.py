@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import logging
-import math
 import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,6 @@ import numpy as np
 
 from lungseg_app.errors import InputError, naming
 from lungseg_app.imaging import Image, Mask, Modality
-from lungseg_app.learning import selection
 from lungseg_app.learning.dataset import Dataset, Labelled
 from lungseg_app.models import catalogue
 from lungseg_app.models.catalogue import AUTO
@@ -23,11 +21,11 @@ from lungseg_app.models.model import DEFAULT_SENSITIVITY, Finding, Proposal, Seg
 from lungseg_app.models.prompts import Point
 from lungseg_app.store.cases import Case, Cases
 from lungseg_app.store.database import Database
-from lungseg_app.store.labels import FINAL, PROPOSAL, Labels, Revision, authoritative
+from lungseg_app.store.labels import PROPOSAL, Labels, Revision, authoritative
+from lungseg_app.store.mirror import Mirror
 from lungseg_app.store.versions import Versions
 
-REOPENING_SECONDS = 300
-log = logging.getLogger(__name__)
+QUICK_FILES = 500
 
 
 class Workspace:
@@ -35,22 +33,35 @@ class Workspace:
         self.database = Database(studies)
         self.cases = Cases(self.database)
         self.labels = Labels(self.database, self.cases)
+        self.mirror = Mirror(self.database, self.cases, self.labels)
         self.versions = Versions(self.database)
         self._loaded: dict[str, tuple[int, Segmenter]] = {}
-        self._handing_out = threading.Lock()
-        self.showing_proposal: set[str] = set()
-        self._reopened: dict[str, float] = {}
-        self._reported: set[str] = set()
+        self._refreshing = threading.Lock()
+        self._refreshed, self._refresh_seconds = 0.0, 0.0
 
     def refresh(self) -> None:
-        self.cases.refresh()
-        self.labels.sync()
-        for problem in set(self.problems()) - self._reported:
-            log.warning("Left out: %s", problem)
-            self._reported.add(problem)
+        with self._refreshing:
+            began = time.monotonic()
+            self.cases.refresh()
+            self.mirror.refresh()
+            self._refreshed = time.monotonic()
+            self._refresh_seconds = self._refreshed - began
+
+    def keep_fresh(self) -> None:
+        """Look at the folder again: now if it is small, else in the background for a twentieth of the time."""
+        if sum(len(case.source.files) for case in self.cases.all()[:QUICK_FILES]) < QUICK_FILES:
+            self.refresh()
+        elif not self._refreshing.locked() and time.monotonic() > self._refreshed + min(20 * self._refresh_seconds, 60):
+            self._refreshed = time.monotonic()
+            threading.Thread(target=self._refresh_quietly, daemon=True).start()
+
+    def _refresh_quietly(self) -> None:
+        # Whoever next waits for a refresh is told; a traceback would put file names in the log.
+        with suppress(InputError, OSError):
+            self.refresh()
 
     def problems(self) -> list[str]:
-        return [*self.cases.problems.values(), *self.labels.problems.values(), *self.labels.strays]
+        return [*self.cases.problems.values(), *self.mirror.problems()]
 
     def model(self, name: str, modality: Modality) -> tuple[int, Segmenter]:
         """The live version and its number, whichever process promoted it."""
@@ -89,28 +100,21 @@ class Workspace:
         revision = authoritative(self.labels.current(case))
         return self.labels.mask(case, revision) if revision else None
 
-    def shown(self, case: Case) -> Mask:
-        """The mask that a reader has before them: the label, unless they have asked for a proposal since."""
-        current = self.labels.current(case)
-        label, proposal = authoritative(current), current.get(PROPOSAL)
-        revision = proposal if not label or case.id in self.showing_proposal else label
-        if revision:
-            return self.labels.mask(case, revision)
-        try:
-            return self.propose(case)[1].mask
-        except InputError:
-            # A reader may see a lesion where no lung was found.
-            return Mask.empty(self.cases.image(case).geometry)
-
-    def was_just_reopened(self, case: Case) -> bool:
-        """True once after the case was handed out with its label."""
-        return time.monotonic() < self._reopened.pop(case.id, -math.inf)
-
     def submit(
         self, case: Case, mask: Mask, tag: str, author: str, info: dict[str, Any], received: Path | None = None
     ) -> Revision:
-        self.showing_proposal.discard(case.id)
-        return self.labels.add(case, tag, self._with_corrected_frames(case, mask), author, info, received)
+        mask = self._with_corrected_frames(case, mask)
+        with self.mirror.changing(case):
+            return self.labels.add(case, tag, mask, author, info, received)
+
+    def withdraw(self, case: Case, tag: str, by: str) -> None:
+        with self.mirror.changing(case):
+            self.labels.get(case, tag)
+            self.labels.add(case, tag, None, by, {})
+
+    def restore(self, case: Case, number: int, by: str) -> Revision:
+        with self.mirror.changing(case):
+            return self.labels.restore(case, number, by)
 
     def _with_corrected_frames(self, case: Case, mask: Mask) -> Mask:
         """Of a clip, only the frames that were ever changed are known to be right. One accepted whole is all right."""
@@ -123,36 +127,6 @@ class Workspace:
         if shown.tag != PROPOSAL:
             changed |= set(before.labelled_frames)
         return replace(mask, frames=tuple(sorted(changed or range(len(mask.voxels)))))
-
-    def next_case(self, strategy: str) -> Case | None:
-        with self._handing_out:
-            self.refresh()
-            labels = self.labels.all_current()
-            reopen = strategy == "submitted"
-            cases = {case.id: case for case in self.cases.all() if (FINAL in labels.get(case.id, {})) == reopen}
-            if not (choices := selection.available(list(cases), self.cases.queue())):
-                return None
-            chosen = choices[0]
-            if strategy == "uncertainty":
-                live = {name: self.versions.live(name) for name in catalogue.MODELS}
-                proposals = {name: tags[PROPOSAL].info for name, tags in labels.items() if PROPOSAL in tags}
-                known = {
-                    name: p["uncertainty"]
-                    for name, p in proposals.items()
-                    if (p.get("model"), p.get("version")) in live.items()
-                }
-                chosen = selection.least_certain(choices, known, lambda name: self._uncertainty(cases[name]))
-            self.cases.hand_out(cases[chosen])
-            if reopen:
-                self._reopened[chosen] = time.monotonic() + REOPENING_SECONDS
-            return cases[chosen]
-
-    def _uncertainty(self, case: Case) -> float:
-        try:
-            return self.propose(case)[1].uncertainty
-        except InputError:
-            # The model cannot work on it; whoever opens it is told why.
-            return -1.0
 
     def dataset(self, modality: Modality | None = None) -> Dataset:
         """The labels to learn from and score against. Those that a reviewer has flagged are left out."""

@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import requests
 
 from tests.support import ROOT
@@ -35,13 +36,14 @@ def wait_for(condition, seconds, what):
 
 
 class Server:
-    def __init__(self, studies, port, process, scratch):
+    def __init__(self, studies, port, process, scratch, scheme="http"):
+        self.log = scratch / "server.log"
         self.studies, self.port, self.process = studies, port, process
-        self.url = f"http://127.0.0.1:{port}"
+        self.url = f"{scheme}://127.0.0.1:{port}"
         self.client = plugin.MONAILabelClient(self.url, str(scratch), "user-xyz")
 
     def call(self, method, path, **arguments):
-        return requests.request(method, self.url + path, timeout=120, **arguments)
+        return requests.request(method, self.url + path, timeout=120, verify=False, **arguments)
 
     def training_ended(self):
         wait_for(lambda: not self.client.train_status(check_if_running=True), 240, "training")
@@ -49,7 +51,7 @@ class Server:
 
 
 @contextmanager
-def serving(studies, launcher="lungseg"):
+def serving(studies, launcher="lungseg", options=()):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -63,14 +65,14 @@ def serving(studies, launcher="lungseg"):
     log = scratch / "server.log"
     with log.open("w") as output:
         process = subprocess.Popen(
-            [*command, "--port", str(port)], stdout=output, stderr=output, env=environment, cwd=scratch
+            [*command, "--port", str(port), *options], stdout=output, stderr=output, env=environment, cwd=scratch
         )
-    server = Server(studies, port, process, scratch)
+    server = Server(studies, port, process, scratch, "https" if "--tls" in options else "http")
 
     def answers():
         assert process.poll() is None, log.read_text()
         try:
-            return server.call("GET", "/").ok
+            return server.call("GET", "/").status_code in (200, 401)
         except requests.ConnectionError:
             return False
 
@@ -78,8 +80,8 @@ def serving(studies, launcher="lungseg"):
         wait_for(answers, 120, "the server")
         yield server
     finally:
-        if process.poll() is None:
-            server.call("DELETE", "/train/")
+        for started in psutil.Process(process.pid).children(recursive=True) if process.poll() is None else ():
+            started.kill()
         process.kill()
         process.wait()
         print(log.read_text()[-6000:])

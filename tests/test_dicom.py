@@ -1,3 +1,4 @@
+import copy
 import shutil
 
 import numpy as np
@@ -8,10 +9,10 @@ from pydicom.pixel_data_handlers.util import apply_color_lut
 
 from lungseg_app.errors import InputError
 from lungseg_app.imaging import Geometry, Modality
-from lungseg_app.imaging.dicom_writer import write_ct_series
+from lungseg_app.imaging.dicom_writer import headers, study_uid, write_ct_series
 from lungseg_app.imaging.files import read_image
 from lungseg_app.store.folder import discover
-from tests.support import awkward_grid, noise_ct
+from tests.support import awkward_grid, noise_ct, sonogram
 
 # Slices come back in the order of the normal, so the grid is made right-handed.
 GRID = Geometry(awkward_grid().shape, awkward_grid().affine @ np.diag([1, 1, -1, 1]))
@@ -45,6 +46,93 @@ def test_each_slice_has_its_own_rescale(series):
     data.PixelData, data.RescaleIntercept = (data.pixel_array + 1024).tobytes(), -1024
     data.save_as(series / "0003.dcm")
     assert np.array_equal(read(series).voxels, noise_ct(GRID).voxels)
+
+
+def edit(series, change):
+    for path in series.iterdir():
+        data = pydicom.dcmread(path)
+        change(data)
+        data.save_as(path)
+
+
+def unsigned(data, photometric="MONOCHROME2"):
+    data.PixelData = (data.pixel_array + 1024).tobytes()
+    data.PixelRepresentation, data.RescaleIntercept, data.PhotometricInterpretation = 0, -1024, photometric
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("photometric", ["MONOCHROME1", "MONOCHROME2"])
+def test_compression_and_an_inverted_display_leave_hounsfield_units_alone(series, photometric, compressed):
+    edit(series, lambda data: unsigned(data, photometric))
+    if compressed:
+        edit(series, lambda data: data.compress(pydicom.uid.RLELossless))
+    assert np.array_equal(read(series).voxels, noise_ct(GRID).voxels)
+
+
+def test_monochrome1_ultrasound_is_shown_as_the_scanner_showed_it(tmp_path):
+    image, _ = sonogram()
+    [data] = headers(image, study_uid("frame"), "P")
+    data.PhotometricInterpretation, data.PixelData = "MONOCHROME1", (255 - image.voxels).tobytes()
+    data.file_meta = pydicom.dataset.FileMetaDataset()
+    data.is_little_endian = data.is_implicit_VR = True
+    data.save_as(tmp_path / "frame.dcm", write_like_original=False)
+    assert np.array_equal(read_image(tmp_path / "frame.dcm").voxels, image.voxels)
+
+
+def enhanced(series, order, compressed=False):
+    """The series as one enhanced file, whose frames each have their own rescale."""
+
+    def item(**values):
+        data = pydicom.Dataset()
+        data.update(values)
+        return [data]
+
+    slices = [pydicom.dcmread(series / f"{index + 1:04}.dcm") for index in order]
+    data = copy.deepcopy(slices[0])
+    data.SOPClassUID = data.file_meta.MediaStorageSOPClassUID = pydicom.uid.EnhancedCTImageStorage
+    data.NumberOfFrames, data.PixelData = (
+        len(slices),
+        b"".join((s.pixel_array + n).tobytes() for n, s in enumerate(slices)),
+    )
+    data.SharedFunctionalGroupsSequence = item(
+        PlaneOrientationSequence=item(ImageOrientationPatient=data.ImageOrientationPatient),
+        PixelMeasuresSequence=item(PixelSpacing=data.PixelSpacing),
+    )
+    data.PerFrameFunctionalGroupsSequence = [
+        item(
+            PlanePositionSequence=item(ImagePositionPatient=s.ImagePositionPatient),
+            PixelValueTransformationSequence=item(RescaleIntercept=-n, RescaleSlope=1),
+        )[0]
+        for n, s in enumerate(slices)
+    ]
+    del data.ImagePositionPatient, data.ImageOrientationPatient, data.PixelSpacing, data.RescaleIntercept
+    if compressed:
+        data.compress(pydicom.uid.RLELossless)
+    data.save_as(series.parent / "enhanced.dcm")
+    return series.parent / "enhanced.dcm"
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_an_enhanced_file_reads_like_its_series_and_a_missing_frame_is_named(series, compressed):
+    image = read_image(enhanced(series, (3, 0, 6, 1, 5, 2, 4), compressed))
+    assert np.array_equal(image.voxels, noise_ct(GRID).voxels) and image.geometry.matches(GRID)
+    with pytest.raises(InputError, match="slices are missing"):
+        read_image(enhanced(series, (0, 1, 2, 4, 5), compressed))
+
+
+def test_scouts_reports_and_slices_exported_twice_are_left_out_but_a_different_double_is_refused(series):
+    def variant(name, **changes):
+        data = pydicom.dcmread(series / "0003.dcm")
+        data.update({"SOPInstanceUID": pydicom.uid.generate_uid(), **changes})
+        data.save_as(series / name)
+
+    variant("twice")
+    variant("scout", ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"], SeriesInstanceUID="1.2.3")
+    variant("report", Modality="SR", SeriesInstanceUID="1.2.4")
+    assert np.array_equal(read(series).voxels, noise_ct(GRID).voxels)
+    variant("other", RescaleIntercept=50)
+    with pytest.raises(InputError, match="two different slices lie at"):
+        read(series)
 
 
 def test_a_tilted_gantry_keeps_every_slice_in_its_place(tmp_path):
@@ -82,10 +170,7 @@ def test_two_series_in_a_folder_are_two_cases(series, tmp_path):
 
 
 def test_another_modality_is_refused_by_name(series):
-    for path in series.iterdir():
-        data = pydicom.dcmread(path)
-        data.Modality = "MR"
-        data.save_as(path)
+    edit(series, lambda data: data.update({"Modality": "MR"}))
     with pytest.raises(InputError, match="got DICOM modality MR"):
         read(series)
 

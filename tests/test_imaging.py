@@ -11,6 +11,7 @@ from PIL import Image as Picture
 from lungseg_app.errors import InputError
 from lungseg_app.imaging import Geometry, Mask, Modality
 from lungseg_app.imaging.files import read_image, replacing, split_ending, write_image
+from lungseg_app.imaging.geometry import check_size
 from lungseg_app.imaging.labels import read_mask, write_mask
 from lungseg_app.imaging.orientation import Axial
 from lungseg_app.imaging.volumes import write_volume
@@ -112,6 +113,12 @@ def test_a_header_that_promises_too_many_voxels_is_refused_before_they_are_read(
     (tmp_path / "huge.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(4)))
     with pytest.raises(InputError, match="more than the limit"):
         read_image(tmp_path / "huge.nii.gz")
+
+
+def test_the_limits_are_above_what_users_bring():
+    assert check_size((512, 512, 2000)) is check_size((1024, 768, 1000), layers=3) is None
+    with pytest.raises(InputError, match="limit of 8,192"):
+        check_size((64, 64, 9000))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ from lungseg_app.imaging.files import read_image, write_image
 from lungseg_app.imaging.labels import read_mask, write_mask
 from tests.server import serving, wait_for
 from tests.slicer_scene import SlicerScene
-from tests.support import dice, phantom, sonogram
+from tests.support import dice, frames_image, phantom, sonogram
 
 
 @pytest.fixture(scope="module", params=["lungseg", "monailabel"])
@@ -48,6 +50,7 @@ def test_only_this_machine_is_listened_to(server):
     [
         {"Origin": "http://elsewhere.example"},
         {"Origin": "null"},
+        {"X-Forwarded-For": "192.0.2.1"},
         {"Host": "elsewhere.example"},
         {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "image"},
     ],
@@ -98,6 +101,11 @@ def test_bad_requests_name_their_cause_and_change_nothing(server, tmp_path):
         ("POST", "/train/other", {}, 404, "no model"),
         ("POST", "/train/wi_unetpp", {}, 400, "no labelled CT case"),
         ("POST", "/train/brn", {"json": {"minutes": -1}}, 422, "minutes"),
+        ("POST", "/infer/auto?image=scan&output=dicom_seg", {}, 422, "output"),
+        ("POST", "/batch/infer/auto", {}, 404, ""),
+        ("GET", "/proxy/dicom/qido/studies", {}, 404, ""),
+        ("GET", "/logs/?logfile=/etc/passwd", {}, 404, ""),
+        ("PUT", "/session/?uncompress=true", {"files": {"files": ("all.zip", b"PK")}}, 400, "all.zip"),
         ("PUT", "/model/brn", {"files": {"file": ("model.pt", b"pickle")}}, 404, ""),
     ]
     before = state(server)
@@ -139,7 +147,7 @@ def test_concurrent_saves_are_all_kept_and_the_last_is_current(server, tmp_path)
         reply = server.call("PUT", "/datastore/label?image=frame1", files={"label": (name, content)})
         return reply.json()["revision"], number
 
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor(16) as pool:
         saves = dict(pool.map(save, range(16)))
     assert len(saves) == 16
     expected = np.roll(truth.voxels, saves[max(saves)], axis=2)
@@ -156,3 +164,45 @@ def test_training_shows_progress_blocks_nobody_and_can_be_stopped(server, tmp_pa
     assert server.client.train_stop()["status"] == "STOPPED"
     assert "stopped" in server.training_ended()["outcome"]
     assert server.client.infer("auto", "frame0", {})[1]["version"] == 0
+
+
+def test_parameters_cannot_name_a_file_on_the_server(server):
+    params = {"image": str(server.studies / "scan.nii.gz"), "model": "wi_unetpp", "result_file": "/tmp/out"}
+    reply = server.call("POST", "/infer/auto?image=frame0&output=json", data={"params": json.dumps(params)})
+    assert reply.json()["model"] == "brn"
+    assert "root:" not in server.call("GET", "/ohif/..%2f..%2f..%2f..%2f..%2f..%2f..%2f..%2f..%2fetc/passwd").text
+
+
+def test_a_request_past_the_size_limit_is_refused_before_it_is_sent(server):
+    with closing(HTTPConnection("127.0.0.1", server.port)) as connection:
+        headers = {"Content-Type": "multipart/form-data; boundary=b", "Content-Length": str(5 << 30)}
+        connection.request("PUT", "/datastore/?image=big", headers=headers)
+        reply = connection.getresponse()
+        assert (reply.status, b"limit of 4096 MB" in reply.read()) == (413, True)
+    unannounced = (b" " * (1 << 20) for _ in range(65))
+    assert (
+        server.call("POST", "/train/brn", data=unannounced, headers={"Content-Type": "application/json"}).status_code
+        == 413
+    )
+
+
+def test_a_long_inference_holds_up_no_other_request(server, tmp_path):
+    clip = file_of(tmp_path, "clip.nrrd", frames_image(np.repeat(sonogram()[0].voxels, 100, axis=0)))
+    with ThreadPoolExecutor(1) as pool:
+        slow, answered = pool.submit(server.call, "POST", "/infer/auto", files={"file": clip}), 0
+        while not slow.done():
+            answered += server.call("GET", "/info/").ok
+    assert slow.result().ok and answered > 20
+
+
+def test_a_label_for_an_image_that_was_replaced_meanwhile_is_refused(server, tmp_path):
+    image, truth = sonogram(6)
+    write_image(image, server.studies / "swapped.png")
+    assert server.call("GET", "/datastore/image?image=swapped").ok
+    write_image(frames_image(image.voxels[:, :, ::-1]), server.studies / "swapped.png")
+
+    def submit():
+        return server.call("PUT", "/datastore/label?image=swapped", files={"label": file_of(tmp_path, "m.png", truth)})
+
+    assert submit().status_code == 409 and "replaced after you opened it" in submit().text
+    assert server.call("GET", "/datastore/image?image=swapped").ok and submit().ok

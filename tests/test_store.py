@@ -1,18 +1,26 @@
 import shutil
 import sqlite3
+import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pydicom
 import pytest
 
+from lungseg_app.desk import Desk
 from lungseg_app.errors import InputError, NotFoundError
 from lungseg_app.imaging import Mask
+from lungseg_app.imaging.dicom_writer import write_ct_series
 from lungseg_app.imaging.files import write_image
 from lungseg_app.imaging.labels import read_mask, write_mask
 from lungseg_app.learning import selection
+from lungseg_app.models.weights import SHIPPED
 from lungseg_app.store.folder import discover
-from lungseg_app.store.labels import FINAL, PROPOSAL, Labels
+from lungseg_app.store.labels import FINAL, PROPOSAL
+from lungseg_app.store.mirror import Mirror
 from lungseg_app.store.table import Row, read_table
+from lungseg_app.store.users import Users, cookie_for
 from lungseg_app.workspace import Workspace
 from tests.support import awkward_grid, ell, noise_ct, sonogram
 
@@ -35,7 +43,7 @@ def current(workspace, name="a"):
 
 
 def save(workspace, mask, name="a"):
-    return workspace.labels.add(workspace.cases.get(name), FINAL, mask, "tester", {})
+    return workspace.submit(workspace.cases.get(name), mask, FINAL, "tester", {})
 
 
 @pytest.fixture
@@ -49,7 +57,7 @@ def test_every_revision_stays_and_none_can_be_changed(folder):
     workspace = opened(folder)
     for steps in range(3):
         save(workspace, shifted(steps))
-    save(workspace, None)
+    workspace.withdraw(workspace.cases.get("a"), FINAL, "tester")
     workspace = opened(folder)
     case = workspace.cases.get("a")
     *kept, withdrawal = workspace.labels.history(case)
@@ -86,7 +94,7 @@ def test_a_crash_before_the_mirror_is_written_loses_nothing(folder, monkeypatch)
     workspace = opened(folder)
     save(workspace, shifted(1))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Labels, "_rewrite", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(Mirror, "_rewrite", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         save(workspace, shifted(2))
     (folder / "labels/final/a.nii.gz").touch()
     assert np.array_equal(current(opened(folder)), shifted(2).voxels)
@@ -156,12 +164,13 @@ def test_people_get_different_cases_until_a_lease_runs_out(tmp_path, monkeypatch
     for seed in range(4):
         write_image(sonogram(seed)[0], tmp_path / f"{seed}.png")
     workspace = opened(tmp_path)
-    order = [workspace.next_case("uncertainty").id for _ in range(4)]
+    desk = Desk(workspace)
+    order = [desk.next_case("uncertainty").id for _ in range(4)]
     doubts = [workspace.propose(workspace.cases.get(name))[1].uncertainty for name in order]
     assert sorted(order) == list("0123") and doubts == sorted(set(doubts), reverse=True)
-    assert [workspace.next_case("random").id for _ in range(2)] == order[:2]
+    assert [desk.next_case("random").id for _ in range(2)] == order[:2]
     monkeypatch.setattr(selection, "LEASE_SECONDS", 0)
-    assert workspace.next_case("uncertainty").id == order[0]
+    assert desk.next_case("uncertainty").id == order[0]
     assert all(set(tags) == {PROPOSAL} for tags in workspace.labels.all_current().values())
 
 
@@ -219,3 +228,89 @@ def test_an_ambiguous_table_is_refused_with_its_cause(tmp_path, content, cause):
     (tmp_path / "cases.csv").write_bytes(content)
     with pytest.raises(InputError, match=cause):
         read_table(tmp_path)
+
+
+def test_images_that_swap_names_keep_their_own_labels(folder):
+    write_image(noise_ct(GRID, seed=1), folder / "b.nii.gz")
+    workspace = opened(folder)
+    save(workspace, shifted(1), "a")
+    save(workspace, shifted(2), "b")
+    for old, new in (("a", "c"), ("b", "a"), ("c", "b")):
+        (folder / f"{old}.nii.gz").rename(folder / f"{new}.nii.gz")
+    labelled = {
+        image.digest(): mask.digest() for image, mask in (case.read() for case in opened(folder).dataset().cases)
+    }
+    assert labelled == {noise_ct(GRID, seed).digest(): shifted(seed + 1).digest() for seed in (0, 1)}
+    (folder / "a.nii.gz").replace(folder / "b.nii.gz")
+    [(image, mask)] = (case.read() for case in opened(folder).dataset().cases)
+    assert (image.digest(), mask.digest()) == (noise_ct(GRID, 1).digest(), shifted(2).digest())
+
+
+def test_a_file_that_is_still_being_copied_becomes_a_case_once_it_is_whole(folder):
+    whole = (folder / "a.nii.gz").read_bytes()
+    (folder / "a.nii.gz").write_bytes(whole[:500])
+    workspace = opened(folder)
+    assert not workspace.cases.all() and "a.nii.gz: it is damaged, cut short" in workspace.problems()[0]
+    (folder / "a.nii.gz").write_bytes(whole)
+    assert workspace.cases.get("a").digest == noise_ct(GRID).digest() and not workspace.problems()
+
+
+def test_half_of_a_series_that_is_still_being_copied_is_no_case(tmp_path, monkeypatch):
+    write_ct_series(noise_ct(GRID), tmp_path / "studies/chest", "P")
+    last = (tmp_path / "studies/chest/0007.dcm").rename(tmp_path / "0007.dcm")
+    sleep = time.sleep
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "sleep", lambda _: (sleep(0.05), last.rename(tmp_path / "studies/chest/0007.dcm")))
+        workspace = opened(tmp_path / "studies")
+    assert workspace.problems() == ["chest: it is still being copied"]
+    assert workspace.cases.get("chest").slices == 7
+
+
+def test_a_restart_reads_no_image_or_header_again(tmp_path, monkeypatch):
+    write_ct_series(noise_ct(GRID), tmp_path / "chest", "P")
+    opened(tmp_path)
+    monkeypatch.setattr(pydicom, "dcmread", None)
+    assert [(case.id, case.source.patient) for case in opened(tmp_path).cases.all()] == [("chest", "P")]
+
+
+def test_a_skipped_case_goes_to_the_back(tmp_path, monkeypatch):
+    for seed in range(3):
+        write_image(sonogram(seed)[0], tmp_path / f"{seed}.png")
+    workspace = opened(tmp_path)
+    desk = Desk(workspace)
+    workspace.cases.hand_out(workspace.cases.get("1"), skipped=True)
+    assert [desk.next_case("random").id for _ in range(3)][2] == "1"
+    monkeypatch.setattr(selection, "LEASE_SECONDS", 0)
+    assert {desk.next_case("random").id for _ in range(20)} == {"0", "2"}
+
+
+def test_a_backup_restores_every_revision_version_and_user(folder, tmp_path_factory, lungseg):
+    workspace = opened(folder)
+    first = save(workspace, shifted(1))
+    save(workspace, shifted(2))
+    workspace.versions.add("brn", shutil.copytree(SHIPPED / "brn", folder / ".lungseg/new"), 0, "copied")
+    workspace.versions.promote("brn", 1)
+    secret = Users(workspace.database).add("reader", "annotator")
+    archive = shutil.make_archive(tmp_path_factory.mktemp("backup") / "studies", "tar", folder)
+    shutil.rmtree(folder)
+
+    elsewhere = tmp_path_factory.mktemp("restored")
+    shutil.unpack_archive(archive, elsewhere, filter="data")
+    restored = opened(elsewhere)
+    assert np.array_equal(current(restored), shifted(2).voxels) and restored.model("brn", None)[0] == 1
+    assert Users(restored.database).holding(cookie_for(secret)).name == "reader"
+    listing = lungseg("labels", elsewhere, "a", "--restore", first.number)[1].splitlines()
+    assert [line.split()[-1] for line in listing] == ["(earlier)", "(earlier)", "(current)"]
+    assert np.array_equal(current(restored), shifted(1).voxels)
+    assert lungseg("labels", elsewhere)[1] == "a: CT, submitted, by tester\n"
+
+
+def test_a_store_of_format_1_opens_whole(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("store-format-1.tar.gz"), tmp_path, filter="data")
+    workspace = opened(tmp_path)
+    case = workspace.cases.get("a")
+    assert [workspace.labels.mask(case, r).digest() for r in workspace.labels.history(case)] == [
+        shifted(n).digest() for n in (1, 2)
+    ]
+    assert np.array_equal(current(workspace), shifted(2).voxels) and not workspace.problems()
+    assert [(user.name, user.role) for user in Users(workspace.database).all()] == [("reader", "reviewer")]

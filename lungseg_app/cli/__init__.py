@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from lungseg_app.cli import evaluate, importing, learn, simulate, use
+from lungseg_app.cli import evaluate, importing, learn, simulate, team, use
 from lungseg_app.errors import InputError, TrainingError
 
 app = typer.Typer(
@@ -15,10 +15,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (use.segment, use.serve, evaluate.evaluate, learn.train, learn.models):
+for command in (use.segment, use.serve, evaluate.evaluate, learn.train, learn.models, team.labels):
     app.command()(command)
 app.add_typer(simulate.app, name="simulate")
 app.add_typer(importing.app, name="import")
+app.add_typer(team.users, name="users")
 
 
 def main() -> None:

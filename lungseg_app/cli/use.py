@@ -30,18 +30,28 @@ def segment(
 
 def serve(
     studies: Studies,
-    host: Annotated[
-        str, Option(help="There is no login, so any other address opens the images to its network.")
-    ] = "127.0.0.1",
+    host: Annotated[str, Option(help="Other machines are served only once there are users.")] = "127.0.0.1",
     port: Annotated[int, Option(min=1, max=65535)] = 8000,
+    tls: Annotated[
+        Path | None,
+        Option(exists=True, dir_okay=False, help="Serve HTTPS, with the certificate and key in this PEM file."),
+    ] = None,
 ) -> None:
     """Serve a folder to 3D Slicer's MONAI Label plugin, and to a browser with OHIF."""
     from lungseg_app.server import launch
     from lungseg_app.store.database import Database
     from lungseg_app.store.table import read_table
+    from lungseg_app.store.users import LOCAL, Users
 
     # What would stop the app is said here, in one line.
-    read_table(Database(studies).studies)
-    print(f"3D Slicer: enter http://{host}:{port} as the server in the MONAI Label module")
-    print(f"OHIF:      http://{host}:{port}/ohif/", flush=True)
-    launch.serve(studies, host, port)
+    database = Database(studies)
+    read_table(studies)
+    address = f"{'https' if tls else 'http'}://{host}:{port}"
+    if Users(database).holding("") is LOCAL:
+        print(
+            f"3D Slicer: enter {address} as the server in the MONAI Label module\nOHIF:      {address}/ohif/",
+            flush=True,
+        )
+    else:
+        print(f"Serving {address}. Each user enters their personal address, in Slicer or a browser.", flush=True)
+    launch.serve(studies, host, port, tls)

@@ -1,8 +1,12 @@
-"""DICOM: CT series, and ultrasound stills and cine. pydicom reads the headers and GDCM the pixels."""
+"""DICOM: CT series, and ultrasound stills and cine. pydicom reads the headers and GDCM compressed pixels."""
 
+import tempfile
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import pydicom
@@ -12,9 +16,13 @@ from lungseg_app.errors import InputError, naming
 from lungseg_app.imaging.geometry import Geometry, check_size
 from lungseg_app.imaging.image import Image, Modality
 from lungseg_app.imaging.pictures import to_grey
-from lungseg_app.imaging.volumes import VolumeFile, read_itk
+from lungseg_app.imaging.volumes import read_itk
 
 _TWO_D_TISSUE, _CENTIMETRES = 1, 3
+_SLICE_KEYS = (
+    *("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"),
+    *("SliceThickness", "RescaleSlope", "RescaleIntercept"),
+)
 
 
 def looks_like_dicom(path: Path) -> bool:
@@ -40,10 +48,11 @@ def read_dicom(paths: Sequence[Path]) -> Image:
         raise InputError("it holds no image")
     if first.Modality == "US":
         return _ultrasound(paths[0], first)
-    if len(paths) == 1 and int(first.get("NumberOfFrames") or 1) > 1:
-        volume = _decode(paths[0])
-        return Image(to_hounsfield(volume.layers[..., 0]), volume.geometry, Modality.CT)
-    return _ct_series(paths, headers)
+    # Copies of one instance count once.
+    instances = {
+        header.get("SOPInstanceUID", path): (path, header) for path, header in zip(paths, headers, strict=True)
+    }
+    return _ct_series([part for path, header in instances.values() for part in _slices(path, header)])
 
 
 def to_hounsfield(voxels: np.ndarray) -> np.ndarray:
@@ -53,7 +62,7 @@ def to_hounsfield(voxels: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(voxels, np.int16)
 
 
-def _decode(path: Path) -> VolumeFile:
+def _whole(path: Path) -> pydicom.Dataset:
     # GDCM fills in what a cut-off file lacks, so its length is checked first.
     dataset = pydicom.dcmread(path, force=True)
     whole = "PixelData" in dataset
@@ -61,11 +70,13 @@ def _decode(path: Path) -> VolumeFile:
         whole = len(dataset.PixelData) >= pydicom.pixel_data_handlers.util.get_expected_length(dataset)
     if not whole:
         raise InputError(f"the pixel data of {path.name} is cut short")
-    return read_itk(path, "GDCMImageIO")
+    return dataset
 
 
 def _ultrasound(path: Path, header: pydicom.Dataset) -> Image:
-    layers = _decode(path).layers
+    check_size((header.Columns, header.Rows, int(header.get("NumberOfFrames") or 1)))
+    _whole(path)
+    layers = read_itk(path, "GDCMImageIO").layers
     palette = header.PhotometricInterpretation == "PALETTE COLOR"
     frames = to_grey(layers, white=np.iinfo(layers.dtype).max if palette else 2**header.BitsStored - 1)
     return Image(frames, Geometry.of_frames(frames.shape, pixel_mm(header)), Modality.ULTRASOUND)
@@ -92,33 +103,88 @@ def pixel_mm(header: pydicom.Dataset) -> tuple[float, float] | None:
     return float(sizes[0, 0]), float(sizes[0, 1])
 
 
-def _ct_series(paths: Sequence[Path], headers: Sequence[pydicom.Dataset]) -> Image:
-    # Copies of one instance count once.
-    slices = list({h.SOPInstanceUID: (path, h) for path, h in zip(paths, headers, strict=True)}.values())
-    for keyword in ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"):
-        for path, header in slices:
-            if not header.get(keyword):
+@dataclass(frozen=True)
+class _Slice:
+    """``layout`` is its orientation, pixel spacing, rows and columns."""
+
+    path: Path
+    frame: int
+    position: list[float]
+    layout: list[float]
+    thickness: float
+    rescale: tuple[float, float]
+
+
+def _slices(path: Path, header: pydicom.Dataset) -> list[_Slice]:
+    """An enhanced file says for each frame, or once for all, what a classic one says at its top level."""
+    count = int(header.get("NumberOfFrames") or 1)
+    check_size((header.Columns, header.Rows, count))
+    per_frame, slices = header.get("PerFrameFunctionalGroupsSequence", []), []
+    for frame in range(count):
+        groups = [*per_frame[frame : frame + 1], *header.get("SharedFunctionalGroupsSequence", [])]
+        holders = [*(part.value[0] for group in groups for part in group if part.VR == "SQ" and part.value), header]
+        said = {key: next((h[key].value for h in holders if h.get(key) not in (None, "")), None) for key in _SLICE_KEYS}
+        for keyword in _SLICE_KEYS[:3]:
+            if not said[keyword]:
                 raise InputError(f"slice {path.name} has no {keyword}")
-    first = slices[0][1]
-    layouts = np.array([[*h.ImageOrientationPatient, *h.PixelSpacing, h.Rows, h.Columns] for _, h in slices], float)
+        position, orientation, spacing, thickness, slope, intercept = cast("list[Any]", list(said.values()))
+        layout = [*orientation, *spacing, header.Rows, header.Columns]
+        slices.append(_Slice(path, frame, position, layout, thickness or 1, (slope or 1, intercept or 0)))
+    return slices
+
+
+def _ct_series(slices: list[_Slice]) -> Image:
+    layouts = np.array([part.layout for part in slices], float)
     if not np.allclose(layouts, layouts[0], atol=1e-3):
         raise InputError("its slices differ in size, pixel spacing or orientation")
     across, down = layouts[0, :6].reshape(2, 3)
     normal = np.cross(across, down)
-    slices.sort(key=lambda item: float(np.dot(item[1].ImagePositionPatient, normal)))
-    positions = np.array([header.ImagePositionPatient for _, header in slices], float)
+    slices.sort(key=lambda part: float(np.dot(part.position, normal)))
+    size = (int(layouts[0, 8]), int(layouts[0, 9]))
+    check_size((*size[::-1], len(slices)))
+
+    stored = lru_cache(maxsize=1)(_stored_values)
+    voxels = np.empty((len(slices), *size), np.int16)
+    positions: list[list[float]] = []
+    for part in slices:
+        slope, intercept = map(np.float32, part.rescale)
+        values = to_hounsfield(stored(part.path)[part.frame] * slope + intercept)
+        # A slice that was exported twice has two UIDs, but one place and one content.
+        repeats = positions and np.allclose(part.position, positions[-1], atol=1e-3)
+        if not (repeats and np.array_equal(values, voxels[len(positions) - 1])):
+            voxels[len(positions)] = values
+            positions.append(part.position)
 
     affine = np.eye(4)
-    affine[:3, 0] = _slice_step(positions) if len(slices) > 1 else normal * float(first.get("SliceThickness") or 1)
-    affine[:3, 1] = down * float(first.PixelSpacing[0])
-    affine[:3, 2] = across * float(first.PixelSpacing[1])
-    affine[:3, 3] = positions[0]
-    shape = (len(slices), first.Rows, first.Columns)
-    check_size(shape)
-    voxels = np.empty(shape, np.int16)
-    for index, (path, _) in enumerate(slices):
-        voxels[index] = to_hounsfield(_decode(path).layers[0, ..., 0])
-    return Image(voxels, Geometry(shape, affine), Modality.CT)
+    affine[:3, 0] = (
+        _slice_step(np.array(positions, float)) if len(positions) > 1 else normal * float(slices[0].thickness)
+    )
+    affine[:3, 1], affine[:3, 2], affine[:3, 3] = down * layouts[0, 6], across * layouts[0, 7], positions[0]
+    return Image(voxels[: len(positions)], Geometry((len(positions), *size), affine), Modality.CT)
+
+
+def _stored_values(path: Path) -> np.ndarray:
+    """A CT file's frames before rescaling. GDCM would rescale all frames alike, and invert MONOCHROME1."""
+    dataset = _whole(path)
+    syntax = dataset.file_meta.get("TransferSyntaxUID")
+    if syntax is None:
+        syntax = dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
+    if not syntax.is_compressed:
+        values = dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns)
+        # Bits above those that are stored may hold anything.
+        spare = dataset.BitsAllocated - dataset.BitsStored
+        return (values << spare) >> spare
+    for keyword in (
+        "RescaleSlope",
+        "RescaleIntercept",
+        "SharedFunctionalGroupsSequence",
+        "PerFrameFunctionalGroupsSequence",
+    ):
+        dataset.pop(keyword, None)
+    dataset.PhotometricInterpretation = "MONOCHROME2"
+    with tempfile.TemporaryDirectory() as folder:
+        dataset.save_as(Path(folder, "bare.dcm"))
+        return read_itk(Path(folder, "bare.dcm"), "GDCMImageIO").layers[..., 0]
 
 
 def _slice_step(positions: np.ndarray) -> np.ndarray:

@@ -10,13 +10,16 @@ from numpy.typing import ArrayLike
 
 from lungseg_app.errors import InputError
 
-MAX_VOXELS = 1_500_000_000
+MAX_VOXELS, MAX_SIDE, MAX_LAYERS = 1_200_000_000, 8192, 4
 
 
-def check_size(shape: tuple[int, ...]) -> None:
-    """Refuse a grid by its header, before anything is decompressed."""
-    if np.prod(shape, dtype=float) > MAX_VOXELS:
-        raise InputError(f"{' x '.join(map(str, shape))} voxels are more than the limit of {MAX_VOXELS:,}")
+def check_size(shape: tuple[int, ...], layers: int = 1) -> None:
+    """Refuse a grid by its header, before anything is decompressed. Layers are colours or overlapping segments."""
+    size = " x ".join(map(str, shape))
+    if max(shape, default=0) > MAX_SIDE:
+        raise InputError(f"{size} is more than the limit of {MAX_SIDE:,} pixels a side, slices or frames")
+    if np.prod(shape, dtype=float) * max(1, layers / MAX_LAYERS) > MAX_VOXELS:
+        raise InputError(f"{size} voxels are more than the limit of {MAX_VOXELS:,}")
 
 
 @dataclass(frozen=True, eq=False)

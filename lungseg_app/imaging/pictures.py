@@ -12,6 +12,8 @@ from lungseg_app.imaging.geometry import check_size
 
 STILL_ENDINGS = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
 VIDEO_ENDINGS = (".mp4", ".avi")
+# Our own limits are checked on the header, and say what they are.
+Picture.MAX_IMAGE_PIXELS = None
 
 
 def to_grey(frames: np.ndarray, white: float | None = None) -> np.ndarray:
@@ -54,6 +56,7 @@ def read_video(path: Path) -> np.ndarray:
         frames = []
         while (frame := video.read()[1]) is not None:
             frames.append(cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY))
+            check_size((*frames[-1].shape[::-1], len(frames)))
     finally:
         video.release()
     # A header's count is an estimate, so only a clear shortfall means damage.

@@ -53,7 +53,7 @@ def read_itk(path: Path, reader_name: str) -> VolumeFile:
     reader.SetImageIO(reader_name)
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
-    check_size((*reader.GetSize(), reader.GetNumberOfComponents()))
+    check_size(reader.GetSize(), reader.GetNumberOfComponents())
     image = reader.Execute()
     if image.GetDimension() == 2:
         image = sitk.JoinSeries(image)
@@ -69,7 +69,7 @@ def read_itk(path: Path, reader_name: str) -> VolumeFile:
 
 def _read_nifti(path: Path) -> VolumeFile:
     image: Any = nib.load(path, mmap=False)
-    check_size(image.shape)
+    check_size(image.shape[:4], int(np.prod(image.shape[4:])))
     # ITK writes colours along the fifth axis.
     if np.prod(image.shape[3:]) > 1 and image.shape[3:] not in ((1, 3), (1, 4)):
         raise InputError(f"expected one 2-D or 3-D image, got one of shape {image.shape}")

@@ -2,10 +2,11 @@
 
 import random
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import TypeVar
 
+Item = TypeVar("Item")
 LEASE_SECONDS = 30 * 60
-SCORING_SECONDS = 4.0
 
 STRATEGIES = {
     "uncertainty": "The case whose proposal the model is least sure of",
@@ -14,20 +15,25 @@ STRATEGIES = {
 }
 
 
-def available(cases: Sequence[str], queue: Mapping[str, tuple[float, float]]) -> list[str]:
-    """Cases that nobody was given lately or has skipped, in random order; else the one that has waited longest.
+def available(cases: Collection[str], queue: Mapping[str, tuple[float, float]]) -> list[str]:
+    """Cases that nobody holds or has skipped; else the one skipped longest ago; else the one held longest.
 
-    ``queue`` says when each case was last handed out, and last skipped.
+    ``queue`` says when cases were last handed out, and last skipped.
     """
-    free = [case for case in cases if queue[case][0] < time.time() - LEASE_SECONDS and not queue[case][1]]
-    return random.sample(free, len(free)) or sorted(cases, key=queue.__getitem__)[:1]
+    expired = time.time() - LEASE_SECONDS
+    if free := [case for case in cases if case not in queue or (queue[case][0] < expired and not queue[case][1])]:
+        return free
+
+    def rank(case: str) -> tuple[bool, float]:
+        handed_out, skipped = queue[case]
+        return handed_out > max(expired, skipped), handed_out
+
+    return sorted(cases, key=rank)[:1]
 
 
-def least_certain(cases: Sequence[str], known: Mapping[str, float], score: Callable[[str], float]) -> str:
-    """Cases without a score are scored for a few seconds a call, so that a large folder keeps nobody waiting."""
-    scores = {case: known[case] for case in cases if case in known}
-    deadline = time.monotonic() + SCORING_SECONDS
-    for case in cases:
-        if case not in scores and (not scores or time.monotonic() < deadline):
-            scores[case] = score(case)
-    return max(scores, key=scores.__getitem__)
+def any_of(items: Sequence[Item]) -> Item:
+    return random.choice(items)
+
+
+def shuffled(items: Sequence[Item]) -> list[Item]:
+    return random.sample(items, len(items))

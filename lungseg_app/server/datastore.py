@@ -1,6 +1,8 @@
 """MONAI Label's Datastore interface over the workspace. A label's id is its image's id."""
 
 import re
+from collections import Counter
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +34,7 @@ class WorkspaceDatastore(Datastore):
         self._description = description
 
     def refresh(self) -> None:
-        self._workspace.refresh()
+        self._workspace.keep_fresh()
 
     def list_images(self) -> list[str]:
         return [case.id for case in self._cases.all()]
@@ -54,13 +56,11 @@ class WorkspaceDatastore(Datastore):
         ]
 
     def status(self) -> dict[str, Any]:
-        current = self._labels.all_current()
-        tags = [tag for name in self.list_images() for tag in current.get(name, {})]
+        tags = Counter(chain.from_iterable(self._labels.all_current().values()))
         return {
-            "total": len(self.list_images()),
-            "completed": tags.count(FINAL),
-            "label_tags": {tag: tags.count(tag) for tag in set(tags)},
-            "problems": self._workspace.problems(),
+            "total": len(self._cases.all()),
+            "completed": tags[FINAL],
+            "label_tags": dict(tags),
         }
 
     def json(self) -> dict[str, Any]:
@@ -85,11 +85,11 @@ class WorkspaceDatastore(Datastore):
 
     def get_image_info(self, image_id: str) -> dict[str, Any]:
         case = self._cases.get(image_id)
-        return self._image_info(case, self._cases.infos(case)[case.id]) | {"path": self.get_image_uri(image_id)}
+        return self._image_info(case, self._cases.infos(case)[case.id])
 
     def _image_info(self, case: Case, stored: dict[str, Any]) -> dict[str, Any]:
         """What clients stored never overrides the keys by which a viewer picks its file."""
-        facts = {"id": case.id, "name": case.download_name, "modality": case.modality, "checksum": None}
+        facts = {"id": case.id, "name": case.download_name, "modality": case.modality, "checksum": None, "path": None}
         return {"ts": int(case.modified)} | stored | facts
 
     def update_image_info(self, image_id: str, info: dict[str, Any]) -> None:
@@ -121,24 +121,24 @@ class WorkspaceDatastore(Datastore):
     def save_label(self, image_id: str, label_filename: str, label_tag: str, label_info: dict[str, Any]) -> str:
         return self.submit(image_id, label_filename, label_tag, label_info).case_id
 
-    def submit(self, image_id: str, label_filename: str, label_tag: str, label_info: dict[str, Any]) -> Revision:
+    def submit(
+        self, image_id: str, label_filename: str, label_tag: str, label_info: dict[str, Any], reader: str = ""
+    ) -> Revision:
         if not re.fullmatch(r"\w[\w.-]{0,63}", label_tag) or label_tag == PROPOSAL:
             raise InputError(f"expected a tag of letters, digits and _ . -, other than {PROPOSAL!r}, got {label_tag!r}")
-        params, case = LabelParams.model_validate(label_info), self._cases.get(image_id)
+        params, case = LabelParams.model_validate(label_info), self._cases.as_seen_by(image_id, reader)
         file = Path(label_filename)
         shown_as = f"{label_info.get('file_name', file.name)}, sent for {case.id}"
         mask = read_mask(file, self._cases.image(case), params.segments, shown_as)
-        return self._workspace.submit(case, mask, label_tag, params.client_id or "unknown", label_info, file)
+        return self._workspace.submit(case, mask, label_tag, reader or params.client_id or "unknown", label_info, file)
 
-    def update_label_info(self, label_id: str, label_tag: str, info: dict[str, Any]) -> None:
+    def update_label_info(self, label_id: str, label_tag: str, info: dict[str, Any], by: str = "") -> None:
         if label_tag == PROPOSAL:
             raise InputError("a proposal cannot be annotated; submit it first")
-        self._labels.annotate(self._cases.get(label_id), label_tag, info)
+        self._labels.annotate(self._cases.get(label_id), label_tag, info, by or "unknown")
 
-    def remove_label(self, label_id: str, label_tag: str) -> None:
-        case = self._cases.get(label_id)
-        self._labels.get(case, label_tag)
-        self._labels.add(case, label_tag, None, "unknown", {})
+    def remove_label(self, label_id: str, label_tag: str, by: str = "") -> None:
+        self._workspace.withdraw(self._cases.get(label_id), label_tag, by or "unknown")
 
     def get_dataset_archive(self, limit_cases: int | None) -> str:
         raise InputError("Lungseg makes no archive: the current labels are in labels/final, beside the images")

@@ -1,16 +1,24 @@
-"""Keeping other machines and other web pages away from a server that has no login."""
+"""Who may call the server: this machine alone until there are users, and then only those users."""
 
 import gc
 import ipaddress
+import re
 import sys
 from urllib.parse import urlsplit
 
 import uvicorn
-from starlette.datastructures import Headers
-from starlette.responses import JSONResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
+from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from lungseg_app.store.users import LOCAL, User, Users, cookie_for
 
 LOOPBACK = "127.0.0.1"
+MAX_UPLOAD_BYTES, MAX_OTHER_BYTES = 4 << 30, 64 << 20
+_PERSONAL = re.compile(r"/u/([^/]*)")
+_COOKIE_SECONDS = 90 * 24 * 3600
 
 
 def is_local(host: str | None) -> bool:
@@ -20,39 +28,86 @@ def is_local(host: str | None) -> bool:
         return False
 
 
-def bind_locally_unless_asked() -> bool:
-    """Whether only this machine is to be served.
+def bind_locally_unless_asked() -> None:
+    """``monailabel start_server`` binds every address by default.
 
-    ``monailabel start_server`` binds every address by default. An app starts before the socket is opened, so the
-    address can still be changed, and uvicorn offers no way to its configuration but to look for it.
+    An app starts before the socket is opened, so the address can still be changed, and uvicorn offers no way to its
+    configuration but to look for it. ``lungseg serve`` always names its host.
     """
-    asked = any(word.startswith(("--ho", "-i")) for word in sys.argv)
-    configs = [config for config in gc.get_objects() if type(config) is uvicorn.Config]
-    if not asked:
-        for config in configs:
-            config.host = LOOPBACK
-    return all(is_local(config.host) for config in configs)
+    if sys.argv[0].endswith("main.py") and not any(word.startswith(("--ho", "-i")) for word in sys.argv):
+        for config in gc.get_objects():
+            if type(config) is uvicorn.Config:
+                config.host = LOOPBACK
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, local_only: bool) -> None:
-        self._app, self._local_only = app, local_only
+    """A user's secret is a prefix of the path: the one credential that Slicer sends with every request."""
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(scope) if scope["type"] == "http" else None
-        await (JSONResponse({"detail": refusal}, 403) if refusal else self._app)(scope, receive, send)
+    def __init__(self, app: ASGIApp, users: Users) -> None:
+        self._app, self._users = app, users
 
-    def _refusal(self, scope: Scope) -> str | None:
-        headers = Headers(scope=scope)
-        host = headers.get("host", "")
-        try:
-            name, origin = urlsplit(f"//{host}").hostname, urlsplit(headers.get("origin", f"//{host}")).netloc
-        except ValueError:
-            return "the Host or Origin header is malformed"
-        # A foreign name that resolves to this machine would let a foreign page pass as one of our own.
-        if self._local_only and not (is_local(name) and is_local(scope["client"][0])):
-            return "this server serves its own machine only, as localhost or 127.0.0.1"
-        embedded = (
-            headers.get("sec-fetch-site") in ("cross-site", "same-site") and headers.get("sec-fetch-dest") != "document"
+    async def __call__(self, logged: Scope, receive: Receive, send: Send) -> None:
+        if logged["type"] != "http":
+            return await self._app(logged, receive, send)
+        # The access log is written from the original, which keeps neither the secret nor a case's name.
+        scope, personal = dict(logged), _PERSONAL.match(logged["path"])
+        logged.update(path=_PERSONAL.sub("", logged["path"]) or "/", query_string=b"")
+        request = HTTPConnection(scope)
+        cookie_name = f"lungseg-{scope['server'][1]}"
+        cookie = cookie_for(personal[1]) if personal else request.cookies.get(cookie_name, "")
+        user = await run_in_threadpool(self._users.holding, cookie)
+        limit = (
+            MAX_UPLOAD_BYTES if request.headers.get("content-type", "").startswith("multipart/") else MAX_OTHER_BYTES
         )
-        return "requests from other web pages are refused" if origin != host or embedded else None
+        try:
+            _check(request, user, limit)
+        except HTTPException as refusal:
+            return await JSONResponse({"detail": refusal.detail}, refusal.status_code)(scope, receive, send)
+
+        if personal and scope["method"] == "GET" and "text/html" in request.headers.get("accept", ""):
+            swap: Response = RedirectResponse("/ohif/", 303)
+            swap.set_cookie(cookie_name, cookie, _COOKIE_SECONDS, httponly=True, secure=scope["scheme"] == "https")
+            return await swap(scope, receive, send)
+        if personal:
+            scope.update(root_path=personal[0], path=scope["path"] + "/" * (scope["path"] == personal[0]))
+        scope["user"] = user
+        return await self._app(scope, _limited(receive, limit), send)
+
+
+def _check(request: HTTPConnection, user: User | None, limit: int) -> None:
+    headers = request.headers
+    host = headers.get("host", "")
+    try:
+        name, origin = urlsplit(f"//{host}").hostname, urlsplit(headers.get("origin", f"//{host}")).netloc
+    except ValueError:
+        raise HTTPException(400, "the Host or Origin header is malformed") from None
+    # A foreign name that resolves to this machine would let a foreign page pass as one of our own.
+    direct = is_local(name) and is_local(request.scope["client"][0]) and "x-forwarded-for" not in headers
+    if user is LOCAL and not direct:
+        raise HTTPException(403, "without users this server serves its own machine only; see 'lungseg users add'")
+    foreign = headers.get("sec-fetch-site") in ("cross-site", "same-site")
+    if origin != host or (foreign and headers.get("sec-fetch-dest") != "document"):
+        raise HTTPException(403, "requests from other web pages are refused")
+    if user is None:
+        raise HTTPException(401, "use the personal address that your admin gave you")
+    if int(headers.get("content-length", 0)) > limit:
+        raise _too_large(limit)
+
+
+def _too_large(limit: int) -> HTTPException:
+    return HTTPException(413, f"the request is larger than the limit of {limit >> 20} MB")
+
+
+def _limited(receive: Receive, limit: int) -> Receive:
+    """A request need not say how long it is."""
+    received = 0
+
+    async def counted() -> Message:
+        nonlocal received
+        message = await receive()
+        received += len(message.get("body", b""))
+        if received > limit:
+            raise _too_large(limit)
+        return message
+
+    return counted

@@ -6,6 +6,7 @@ from typing import Any
 
 from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 
+from lungseg_app.desk import Desk
 from lungseg_app.errors import InputError, NotFoundError
 from lungseg_app.imaging import Image, Mask, Modality
 from lungseg_app.imaging.labels import STROKES, read_mask, read_segments, write_mask
@@ -36,30 +37,32 @@ class Job:
     model: Segmenter
     params: dict[str, Any]
     label: Any
+    reader: str
 
 
 class Infer(InferTask):
     """A request holds ``image`` (a case's id, or a ``Lent`` image), the client's ``params``, and any ``label`` file."""
 
     def __init__(
-        self, workspace: Workspace, uploads: Uploads, kind: InferType, description: str, model: str = AUTO
+        self, workspace: Workspace, desk: Desk, uploads: Uploads, kind: InferType, description: str, model: str = AUTO
     ) -> None:
         labels = LABELS if model == AUTO else [catalogue.MODELS[model].modality.label]
         super().__init__(kind, labels, 3, description)
-        self._workspace, self._uploads, self._model = workspace, uploads, model
+        self._workspace, self._desk, self._uploads, self._model = workspace, desk, uploads, model
 
     def is_valid(self) -> bool:
         return True
 
     def __call__(self, request: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         workspace, params, subject = self._workspace, request.get("params", {}), request["image"]
+        reader = request.get("reader", "")
         ending = InferParams.model_validate(params).result_extension.removeprefix(".seg")
-        subject = subject if isinstance(subject, Lent) else workspace.cases.get(subject)
+        subject = subject if isinstance(subject, Lent) else workspace.cases.as_seen_by(subject, reader)
         image = subject.image if isinstance(subject, Lent) else workspace.cases.image(subject)
         if ending == ".png" and len(image.voxels) > 1:
             raise InputError(f"a PNG cannot hold a mask of {image.geometry.size_text}")
         version, model = workspace.model(self._model, image.modality)
-        mask = self.answer(Job(subject, image, model, params, request.get("label")))
+        mask = self.answer(Job(subject, image, model, params, request.get("label"), reader))
         path = self._uploads.new_path(ending)
         write_mask(mask, path)
         confidences = subject.confidences if isinstance(subject, Lent) else workspace.confidences(subject)
@@ -77,8 +80,8 @@ class Infer(InferTask):
 
 
 class Segment(Infer):
-    def __init__(self, workspace: Workspace, uploads: Uploads, model: str) -> None:
-        super().__init__(workspace, uploads, InferType.SEGMENTATION, DESCRIPTIONS[model], model)
+    def __init__(self, workspace: Workspace, desk: Desk, uploads: Uploads, model: str) -> None:
+        super().__init__(workspace, desk, uploads, InferType.SEGMENTATION, DESCRIPTIONS[model], model)
         self.config()["sensitivity"] = DEFAULT_SENSITIVITY
 
     def answer(self, job: Job) -> Mask:
@@ -86,23 +89,15 @@ class Segment(Infer):
         if isinstance(job.subject, Lent):
             job.subject.proposal = job.model.segment(job.image, sensitivity)
             return job.subject.proposal.mask
-        # Slicer runs the first model on whatever it opens, which must not wipe a label that was reopened.
-        workspace = self._workspace
-        if workspace.was_just_reopened(job.subject) and (label := workspace.submitted(job.subject)):
-            workspace.showing_proposal.discard(job.subject.id)
-            return label
-        proposal = workspace.propose(job.subject, self._model, sensitivity)[1]
-        workspace.showing_proposal.add(job.subject.id)
-        return proposal.mask
+        return self._desk.first_look(job.subject, job.reader, self._model, sensitivity)
 
 
 class Submitted(Infer):
-    def __init__(self, workspace: Workspace, uploads: Uploads) -> None:
-        super().__init__(workspace, uploads, InferType.SEGMENTATION, "The label that was submitted for this case")
+    def __init__(self, workspace: Workspace, desk: Desk, uploads: Uploads) -> None:
+        super().__init__(workspace, desk, uploads, InferType.SEGMENTATION, "The label that was submitted for this case")
 
     def answer(self, job: Job) -> Mask:
-        if isinstance(job.subject, Case) and (label := self._workspace.submitted(job.subject)):
-            self._workspace.showing_proposal.discard(job.subject.id)
+        if isinstance(job.subject, Case) and (label := self._desk.label(job.subject, job.reader)):
             return label
         raise NotFoundError("no label has been submitted for this image")
 
@@ -110,8 +105,10 @@ class Submitted(Infer):
 class Click(Infer):
     """Slicer sends no mask, so clicks apply to the case's latest proposal or label unless one is sent along."""
 
-    def __init__(self, workspace: Workspace, uploads: Uploads) -> None:
-        super().__init__(workspace, uploads, InferType.DEEPGROW, "Add, grow, trim or remove lesions by clicks or a box")
+    def __init__(self, workspace: Workspace, desk: Desk, uploads: Uploads) -> None:
+        super().__init__(
+            workspace, desk, uploads, InferType.DEEPGROW, "Add, grow, trim or remove lesions by clicks or a box"
+        )
 
     def answer(self, job: Job) -> Mask:
         _check_segment(job.params.get("label"), job.image)
@@ -125,13 +122,13 @@ class Click(Infer):
             job.subject.proposal = job.subject.proposal or job.model.segment(job.image)
             mask = job.subject.proposal.mask
         else:
-            mask = self._workspace.shown(job.subject)
+            mask = self._desk.shown(job.subject, job.reader)
         return correct(job.model, job.image, mask, prompt)
 
 
 class Scribble(Infer):
-    def __init__(self, workspace: Workspace, uploads: Uploads) -> None:
-        super().__init__(workspace, uploads, InferType.SCRIBBLES, "Refine the segment near the strokes")
+    def __init__(self, workspace: Workspace, desk: Desk, uploads: Uploads) -> None:
+        super().__init__(workspace, desk, uploads, InferType.SCRIBBLES, "Refine the segment near the strokes")
 
     def answer(self, job: Job) -> Mask:
         segments = LabelParams.model_validate(job.params).segments

@@ -7,14 +7,18 @@ from importlib import import_module
 from pathlib import Path
 
 import uvicorn
+from fastapi import FastAPI
 
 
-def serve(studies: Path, host: str, port: int) -> None:
+def prepare(studies: Path) -> FastAPI:
     # MONAI Label reads its settings from the environment, in this process and in each training process.
     os.environ.update(MONAI_LABEL_APP_DIR=str(Path(__file__).parent), MONAI_LABEL_STUDIES=str(studies.resolve()))
     os.environ.setdefault("PYTHONPATH", "")
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s: %(message)s")
     # On import it announces that it allows every origin, which is untrue once our app has started.
     with redirect_stdout(None):
-        web = import_module("monailabel.app").app
-    uvicorn.run(web, host=host, port=port, access_log=False)
+        return import_module("monailabel.app").app
+
+
+def serve(studies: Path, host: str, port: int, tls: Path | None) -> None:
+    uvicorn.run(prepare(studies), host=host, port=port, access_log=False, ssl_certfile=tls)

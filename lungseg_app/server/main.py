@@ -1,11 +1,13 @@
 """The app class. MONAI Label looks for it in a file of this name."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 from monailabel.interfaces.app import MONAILabelApp
 
 from lungseg_app import __version__
+from lungseg_app.desk import Desk
 from lungseg_app.errors import InputError, NotFoundError
 from lungseg_app.learning.selection import STRATEGIES
 from lungseg_app.models import catalogue
@@ -21,6 +23,7 @@ class LungsegApp(MONAILabelApp):
         if "://" in studies:
             raise InputError(f"expected a folder of images, got the address {studies}")
         self.workspace = Workspace(Path(studies))
+        self.desk = Desk(self.workspace)
         self.uploads = Uploads(self.workspace.database.folder / "uploads")
         super().__init__(
             app_dir,
@@ -37,7 +40,7 @@ class LungsegApp(MONAILabelApp):
         return WorkspaceDatastore(self.workspace)
 
     def init_infers(self) -> dict[str, infers.Infer]:
-        parts = (self.workspace, self.uploads)
+        parts = (self.workspace, self.desk, self.uploads)
         return {
             **{name: infers.Segment(*parts, name) for name in (AUTO, *catalogue.MODELS)},
             "submitted": infers.Submitted(*parts),
@@ -49,13 +52,16 @@ class LungsegApp(MONAILabelApp):
         return {name: tasks.Retrain(self.workspace, name) for name in catalogue.MODELS}
 
     def init_strategies(self) -> dict[str, tasks.NextCase]:
-        return {name: tasks.NextCase(self.workspace, name) for name in STRATEGIES}
+        return {name: tasks.NextCase(self.desk, name) for name in STRATEGIES}
 
     def _load_sessions(self, load: bool = False) -> None:
         """Sessions are kept by ``Uploads``, inside the studies folder."""
 
     def on_init_complete(self) -> None:
         self.uploads.clear()
+        if problems := self.workspace.problems():
+            # File names may hold patients' names, so the log only counts them.
+            logging.getLogger(__name__).warning("%d files are left out; 'lungseg labels' lists them", len(problems))
         web.take_over(self)
 
     def info(self) -> dict[str, Any]:
@@ -74,4 +80,4 @@ class LungsegApp(MONAILabelApp):
     def next_sample(self, request: dict[str, Any]) -> dict[str, Any]:
         if request["strategy"] not in self._strategies:
             raise NotFoundError(f"there is no strategy {request['strategy']!r}; expected {' or '.join(STRATEGIES)}")
-        return super().next_sample(request)
+        return self._strategies[request["strategy"]](request, self._datastore)

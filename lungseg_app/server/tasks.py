@@ -8,6 +8,8 @@ from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.interfaces.tasks.train import TrainTask
 
 from lungseg_app import retraining
+from lungseg_app.desk import Desk
+from lungseg_app.errors import InputError, TrainingError
 from lungseg_app.learning.selection import STRATEGIES
 from lungseg_app.learning.training import Recipe
 from lungseg_app.server.infers import DESCRIPTIONS
@@ -41,14 +43,18 @@ class Retrain(TrainTask):
         # This runs in a process of its own, which is to give way to the annotators' clicks.
         psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10))
         recipe = Recipe(self._model, params.minutes, params.steps or None, command=f"POST /train/{self._model}")
-        return {"outcome": retraining.retrain(self._workspace, recipe)}
+        try:
+            return {"outcome": retraining.retrain(self._workspace, recipe)}
+        except (InputError, TrainingError, OSError):
+            # This process writes to the server's log, and the reason may name a case.
+            raise SystemExit("Training failed; GET /train/ gives the reason") from None
 
 
 class NextCase(Strategy):
-    def __init__(self, workspace: Workspace, strategy: str) -> None:
+    def __init__(self, desk: Desk, strategy: str) -> None:
         super().__init__(STRATEGIES[strategy])
-        self._workspace, self._strategy = workspace, strategy
+        self._desk, self._strategy = desk, strategy
 
     def __call__(self, request: dict[str, Any], datastore: Datastore) -> dict[str, Any]:
-        case = self._workspace.next_case(self._strategy)
+        case = self._desk.next_case(self._strategy, request.get("reader", ""))
         return {"id": case.id} if case else {}

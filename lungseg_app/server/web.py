@@ -4,6 +4,7 @@ The stock ones block the event loop, take server paths from requests, and allow 
 """
 
 import logging
+import sqlite3
 
 from fastapi import Request
 from fastapi.middleware import Middleware
@@ -12,11 +13,12 @@ from monailabel.app import app as web
 from monailabel.interfaces.app import MONAILabelApp
 from pydantic import ValidationError
 
-from lungseg_app.errors import ConflictError, InputError, NotFoundError
+from lungseg_app.errors import ConflictError, ForbiddenError, InputError, NotFoundError
 from lungseg_app.server.guard import Guard, bind_locally_unless_asked
 from lungseg_app.server.routes import datastore, dicomweb, infer, loop, ohif, viewer
+from lungseg_app.store.users import Users
 
-_STATUS: dict[type, int] = {NotFoundError: 404, ConflictError: 409}
+_STATUS: dict[type, int] = {NotFoundError: 404, ConflictError: 409, ForbiddenError: 403}
 log = logging.getLogger(__name__)
 
 
@@ -25,12 +27,12 @@ def take_over(app: MONAILabelApp) -> None:
     web.router.routes[:] = [route for route in web.router.routes if getattr(route, "path", None) == web.openapi_url]
     for module in (loop, infer, datastore, viewer, dicomweb, ohif):
         web.include_router(module.router)
-    local_only = bind_locally_unless_asked()
-    if not local_only:
-        log.warning("There is no login: anyone who can reach this address can read the images and change the labels")
-    web.user_middleware[:] = [Middleware(Guard, local_only=local_only)]
+    bind_locally_unless_asked()
+    web.user_middleware[:] = [Middleware(Guard, users=Users(app.workspace.database))]
     for kind in (InputError, ValidationError):
         web.add_exception_handler(kind, _refuse)
+    for failure in (OSError, sqlite3.OperationalError):
+        web.add_exception_handler(failure, _storage_failed)
     web.middleware_stack = web.build_middleware_stack()
 
 
@@ -39,3 +41,12 @@ def _refuse(_request: Request, error: Exception) -> JSONResponse:
         first = error.errors()[0]
         return JSONResponse({"detail": f"{'.'.join(map(str, first['loc'])) or 'params'}: {first['msg']}"}, 400)
     return JSONResponse({"detail": str(error)}, _STATUS.get(type(error), 400))
+
+
+def _storage_failed(_request: Request, error: Exception) -> JSONResponse:
+    """The cause alone is logged: a traceback would hold file names, and those may hold patients' names."""
+    cause = getattr(error, "strerror", None) or str(error)
+    log.error("The studies folder cannot be used: %s", cause)
+    return JSONResponse(
+        {"detail": f"the server cannot use its disk ({cause}); keep your work open and tell the admin"}, 507
+    )

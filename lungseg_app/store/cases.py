@@ -1,4 +1,4 @@
-"""The cases of a studies folder: which files hold each, and what their voxels were when last read."""
+"""The cases of a studies folder: their images, uploads and leases."""
 
 from __future__ import annotations
 
@@ -7,21 +7,18 @@ import json
 import shutil
 import threading
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
-
-from tqdm import tqdm
 
 from lungseg_app.errors import ConflictError, InputError, NotFoundError
 from lungseg_app.imaging import Image, Modality
 from lungseg_app.imaging.dicom_writer import study_uid
 from lungseg_app.imaging.files import read_image, replacing, split_ending, write_image
-from lungseg_app.imaging.labels import mask_ending
 from lungseg_app.store.database import Database
-from lungseg_app.store.folder import Source, discover, file_stem, free_id
+from lungseg_app.store.folder import Source, file_stem, signature
+from lungseg_app.store.index import Index
 
 MAX_ID_BYTES = 200
 CACHED_FILES = 24
@@ -39,7 +36,7 @@ class Case:
 
     @cached_property
     def study_uid(self) -> str:
-        return study_uid(self.download_name)
+        return study_uid(repr((self.id, self.digest)))
 
     @property
     def modified(self) -> float:
@@ -52,80 +49,25 @@ class Case:
         return f"{file_stem(self.id)[:50].replace('.', '_')}-{key.hexdigest()[:12]}.nrrd"
 
 
-def signature(files: Iterable[Path]) -> str:
-    """Changes whenever one of the files does."""
-    facts = [(path.name, status.st_size, status.st_mtime_ns) for path in files if (status := path.stat())]
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:24] if facts else ""
-
-
 class Cases:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._cases: dict[str, Case] = {}
-        self._unreadable: dict[str, str] = {}
         self.problems: dict[str, str] = {}
         self._reading: dict[str, threading.Lock] = {}
         self._read = lru_cache(maxsize=3)(lambda source, _signature: source.read())
+        self._index, self._refreshing = Index(database, self._read), threading.RLock()
 
-    def refresh(self) -> None:
-        """Take in new, changed, renamed and removed files. Only those are read."""
-        database = self._database
-        with database.lock:
-            listing = discover(database.studies)
-            rows = {row["location"]: dict(row) for row in database.run("SELECT * FROM cases")}
-            sources = {self._location(source): source for source in listing.sources}
-            gone = {row["digest"]: row for location, row in rows.items() if location not in sources}
-            taken = {file_stem(row["id"]).casefold() for row in rows.values()}
-            cases, problems = {}, {problem.partition(": ")[0]: problem for problem in listing.problems}
-            for location, source in tqdm(sources.items(), "Reading new images", disable=None, delay=3, leave=False):
-                row = rows.get(location)
-                try:
-                    row = self._take_in(location, source, row, gone, taken)
-                except (InputError, FileNotFoundError) as error:
-                    problems[row["id"] if row else source.id] = str(error)
-                    continue
-                if not row["hidden"]:
-                    fields = (row["signature"], row["digest"], Modality(row["modality"]), row["slices"], row["ending"])
-                    # A case keeps its first id, whatever its file is called by now.
-                    noted = listing.table.get(row["id"], source.row)
-                    cases[row["id"]] = Case(row["id"], replace(source, row=noted), *fields)
-            problems |= {line: line for line in listing.unmatched_rows(row["id"] for row in rows.values())}
-            self._cases, self.problems = cases, problems
-
-    def _location(self, source: Source) -> str:
-        first = source.files[0].relative_to(self._database.studies)
-        return f"{first.parent.as_posix()}/#{source.series}" if source.series else first.as_posix()
-
-    def _take_in(
-        self, location: str, source: Source, row: dict[str, Any] | None, gone: dict[str, Any], taken: set[str]
-    ) -> dict[str, Any]:
-        now = signature(source.files)
-        if row and row["signature"] == now:
-            return row
-        if now in self._unreadable:
-            raise InputError(self._unreadable[now])
-        try:
-            image = self._read(source, now)
-        except InputError as error:
-            self._unreadable[now] = str(error)
-            raise
-        digest = image.digest()
-        # A renamed or moved image keeps its id, and so its labels.
-        row = row or gone.pop(digest, None)
-        name = row["id"] if row else free_id(source.id, taken)
-        taken.add(file_stem(name).casefold())
-        return self._record(name, location, now, image, source.files[0].name)
-
-    def _record(self, name: str, location: str, now: str, image: Image, file_name: str) -> dict[str, Any]:
-        [row] = self._database.run(
-            """INSERT INTO cases (id, location, signature, digest, modality, slices, ending)
-            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
-            ON CONFLICT DO UPDATE SET location = ?2, signature = ?3, digest = ?4, modality = ?5,
-            slices = ?6, ending = ?7 RETURNING *""",
-            *(name, location, now, image.digest(), image.modality.value, len(image.voxels)),
-            mask_ending(file_name, image),
-        )
-        return dict(row)
+    def refresh(self, names: dict[Path, str] | None = None) -> None:
+        """Take in new, changed, renamed and removed files."""
+        with self._refreshing:
+            survey, cases = self._index.update(names), {}
+            for source, row in survey.cases:
+                known = self._cases.get(row["id"])
+                fields = (row["signature"], row["digest"], Modality(row["modality"]), row["slices"], row["ending"])
+                is_same = known and (known.source, known.signature) == (source, row["signature"])
+                cases[row["id"]] = known if known and is_same else Case(row["id"], source, *fields)
+            self._cases, self.problems = cases, survey.problems
 
     def all(self) -> list[Case]:
         return list(self._cases.values())
@@ -176,26 +118,34 @@ class Cases:
             raise InputError(f"expected a name of 1 to {MAX_ID_BYTES} bytes for the image")
         image = read_image(upload, shown_as)
         database = self._database
-        with database.lock:
+        with self._refreshing, database.lock:
             self.refresh()
             target = database.studies / f"{stem}{split_ending(upload.name)[1] or '.dcm'}"
-            known = [
-                row for row in database.run("SELECT * FROM cases") if file_stem(row["id"]).casefold() == stem.casefold()
-            ]
-            same = bool(known) and (known[0]["id"], known[0]["digest"]) == (name, image.digest())
-            if not same and (known or target.exists()):
+            rows = database.run("SELECT id, digest FROM cases")
+            known = [tuple(row) for row in rows if file_stem(row["id"]).casefold() == stem.casefold()]
+            digest = image.digest()
+            if known != [(name, digest)] and (known or target.exists()):
                 raise ConflictError(f"another image is already called {name!r}; rename this one and upload it again")
-            database.run("UPDATE cases SET hidden = 0 WHERE id = ?", name)
-            self.refresh()
+            if database.run("UPDATE cases SET hidden = 0 WHERE id = ? AND hidden RETURNING 1", name):
+                self.refresh()
             if name not in self._cases:
                 if target.exists():
                     raise ConflictError(f"another file is already called {target.name!r}")
                 with replacing(target) as draft:
                     shutil.copyfile(upload, draft)
-                [source] = [s for s in discover(database.studies).sources if target in s.files]
-                self._record(name, self._location(source), signature(source.files), image, target.name)
-                self.refresh()
+                self.refresh({target: name})
         return self.get(name)
+
+    def note_download(self, case: Case, reader: str) -> None:
+        self._database.run("INSERT OR REPLACE INTO downloads VALUES (?, ?, ?)", case.id, reader, case.digest)
+
+    def as_seen_by(self, name: str, reader: str) -> Case:
+        """Clients name a case by its id alone. If its file was replaced after they got it, they mean another image."""
+        case = self.get(name)
+        seen = self._database.run("SELECT image_digest FROM downloads WHERE case_id = ? AND reader = ?", name, reader)
+        if seen and seen[0][0] != case.digest:
+            raise ConflictError(f"the image of {name!r} was replaced after you opened it; open the case again")
+        return case
 
     def hide(self, case: Case) -> None:
         """Its files and labels stay. Uploading the same image under the same name brings it back."""
@@ -211,8 +161,9 @@ class Cases:
         self._database.run("UPDATE cases SET info = json_patch(info, ?) WHERE id = ?", json.dumps(info), case.id)
 
     def queue(self) -> dict[str, tuple[float, float]]:
-        """When each case was last handed out, and last skipped; 0 if never."""
-        return {row[0]: (row[1], row[2]) for row in self._database.run("SELECT id, handed_out, skipped FROM cases")}
+        """When the cases that were ever handed out last were, and when they were last skipped."""
+        rows = self._database.run("SELECT id, handed_out, skipped FROM cases WHERE handed_out > 0")
+        return {name: (handed_out, skipped) for name, handed_out, skipped in rows}
 
     def hand_out(self, case: Case, skipped: bool = False) -> None:
         statement = "UPDATE cases SET handed_out = ?1, skipped = iif(?2, ?1, skipped) WHERE id = ?3"

@@ -1,7 +1,7 @@
 """The SQLite index in ``STUDIES/.lungseg``."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,23 @@ CREATE TABLE cases (
     mirror_signature TEXT NOT NULL DEFAULT '',
     info TEXT NOT NULL DEFAULT '{{}}'
 );
+CREATE TABLE headers (
+    folder TEXT PRIMARY KEY,      -- what the DICOM headers in it said, so that a start need not read them again
+    found TEXT NOT NULL
+);
+CREATE TABLE users (
+    name TEXT PRIMARY KEY,
+    role TEXT NOT NULL,
+    key TEXT UNIQUE,              -- a hash of their secret; none once they are removed
+    created REAL NOT NULL
+);
+CREATE TABLE downloads (
+    case_id TEXT NOT NULL,
+    reader TEXT NOT NULL,
+    image_digest TEXT NOT NULL,   -- the voxels that this reader was last given under this id
+    PRIMARY KEY (case_id, reader)
+);
+CREATE INDEX cases_handed_out ON cases (handed_out);
 CREATE TABLE revisions (
     number INTEGER PRIMARY KEY,
     case_id TEXT NOT NULL REFERENCES cases,
@@ -73,7 +90,7 @@ class Database:
         self.studies = studies.resolve()
         self.folder = self.studies / STATE
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        self.lock = FileLock(self.folder / "write.lock")
+        self.lock = FileLock(self.folder / "write.lock", poll_interval=0.005)
         with self.lock, self._connect() as connection:
             version = connection.execute("PRAGMA user_version").fetchone()[0]
             if version == 0:
@@ -87,6 +104,11 @@ class Database:
             connection.row_factory = sqlite3.Row
             connection.execute("PRAGMA foreign_keys = ON")
             yield connection
+
+    def run_many(self, statement: str, rows: Sequence[Any]) -> None:
+        if rows:
+            with self._connect() as connection:
+                connection.executemany(statement, rows)
 
     def run(self, statement: str, *values: Any) -> list[sqlite3.Row]:
         """One statement as one transaction, on disk when this returns."""

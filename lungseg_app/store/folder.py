@@ -1,13 +1,16 @@
 """Finding the cases in a folder of users' files. Nothing here writes."""
 
+import hashlib
 import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
+
+from pydicom.uid import SecondaryCaptureImageStorage
 
 from lungseg_app.errors import InputError
 from lungseg_app.imaging import Geometry, Image, Modality, dicom
@@ -17,6 +20,8 @@ from lungseg_app.store.table import NAME, Row, read_table
 FINAL_LABELS = Path("labels", "final")
 # Left in a folder of results, whose masks and overlays are then never taken for cases.
 RESULTS_MARKER = ".lungseg-results"
+# By folder and file name: its signature when its header was read, and what that said.
+Headers = dict[str, dict[str, list[str]]]
 
 
 @dataclass(frozen=True)
@@ -53,24 +58,31 @@ class Listing:
         return [f"{NAME}: no image has the id {', '.join(unmatched[:5])}"] if unmatched else []
 
 
-def discover(path: Path) -> Listing:
+def discover(path: Path, remembered: Headers | None = None) -> Listing:
     """The cases in a file or below a folder, in a stable order, and the files that could not be placed."""
     if not path.exists():
         raise InputError(f"{path}: there is no such file or folder")
     root = path if path.is_dir() else path.parent
     table = read_table(root)
     problems: list[str] = []
+    remembered = {} if remembered is None else remembered
     if path.is_dir():
-        found = [source for files in _folders(path) for source in _sources(files, problems)]
+        found = [source for files in _folders(path) for source in _sources(files, problems, remembered)]
     else:
-        found = _sources([path], problems) or ([] if problems else [Source(_stem(path), (path,))])
+        found = _sources([path], problems, remembered) or ([] if problems else [Source(_stem(path), (path,))])
         found = [replace(source, id=_stem(path)) for source in found]
     # Images of one name are told apart by their folders, then their endings, so that no mask can fit the wrong one.
     for longer in (partial(_with_folders, root=root), _with_ending):
         counts = Counter(source.id.casefold() for source in found)
         found = [replace(source, id=longer(source)) if counts[source.id.casefold()] > 1 else source for source in found]
-    sources = [replace(source, row=table.get(source.id, Row())) for source in make_unique(found)]
+    sources = [replace(source, row=table[source.id]) if source.id in table else source for source in make_unique(found)]
     return Listing(sources, problems, table)
+
+
+def signature(files: Iterable[Path]) -> str:
+    """Changes whenever one of the files does."""
+    facts = [(path.name, status.st_size, status.st_mtime_ns) for path in files if (status := path.stat())]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:24] if facts else ""
 
 
 def create_empty(folder: Path) -> None:
@@ -83,7 +95,7 @@ def create_empty(folder: Path) -> None:
 def label_files(folder: Path) -> dict[str, list[Path]]:
     """The masks in a folder, by the ``file_stem`` of their case."""
     found = defaultdict(list)
-    for path in sorted(folder.iterdir()) if folder.is_dir() else []:
+    for path in map(folder.joinpath, sorted(os.listdir(folder))) if folder.is_dir() else []:  # noqa: PTH208 - names sort far faster than paths
         if split_ending(path.name)[1] and not path.name.startswith("."):
             found[file_stem(_stem(path))].append(path)
     return dict(found)
@@ -101,7 +113,7 @@ def make_unique(sources: list[Source]) -> list[Source]:
     for source in sources:
         name = free_id(source.id, taken | wanted) if source.id.casefold() in taken else source.id
         taken.add(name.casefold())
-        unique.append(replace(source, id=name))
+        unique.append(source if name == source.id else replace(source, id=name))
     return unique
 
 
@@ -138,52 +150,54 @@ def _folders(root: Path) -> Iterator[list[Path]]:
         yield [Path(folder, name) for name in sorted(names) if name[0] != "."]
 
 
-def _sources(files: list[Path], problems: list[str]) -> list[Source]:
+def _sources(files: list[Path], problems: list[str], remembered: Headers) -> list[Source]:
     """The cases among the files of one folder."""
-    sources, damaged = [], {}
-    series: dict[_Header, list[Path]] = defaultdict(list)
-    for path in files:
-        if split_ending(path.name)[1] not in ("", ".dcm"):
-            sources.append(Source(_stem(path), (path,)))
-            continue
-        try:
-            with blaming(path.name):
-                status = path.stat()
-                header = _header(path, status.st_size, status.st_mtime_ns) if path.is_file() else None
-        except InputError as error:
-            damaged[path] = str(error)
-            continue
-        if header and header.series:
-            series[header].append(path)
-        elif header:
-            sources.append(Source(_stem(path), (path,), dicom_patient=header.patient))
+    sources = [Source(_stem(path), (path,)) for path in files if split_ending(path.name)[1] not in ("", ".dcm")]
+    headers, damaged = _headers([path for path in files if split_ending(path.name)[1] in ("", ".dcm")], remembered)
+    series: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+    for path, (patient, uid, number) in headers.items():
+        if uid:
+            series[patient, uid, number].append(path)
+        else:
+            sources.append(Source(_stem(path), (path,), dicom_patient=patient or None))
     # A damaged file may be a slice of any series here, which must then not be read without it.
     problems.extend(() if series else damaged.values())
-    for header, paths in series.items():
+    for (patient, uid, number), paths in series.items():
         name = unicodedata.normalize("NFC", paths[0].resolve().parent.name)
-        name = name if len(series) == 1 else f"{name}-series{header.number}"
-        sources.append(Source(name, (*paths, *damaged), dicom_patient=header.patient, series=header.series))
+        name = name if len(series) == 1 else f"{name}-series{number}"
+        sources.append(Source(name, (*paths, *damaged), dicom_patient=patient or None, series=uid))
     return sources
 
 
-@dataclass(frozen=True)
-class _Header:
-    """``series`` is set for a CT slice only: any other file is a case by itself."""
+def _headers(files: list[Path], remembered: Headers) -> tuple[dict[Path, list[str]], dict[Path, str]]:
+    """What the headers of one folder's DICOM images say, and why others cannot be read."""
+    earlier = remembered.get(str(files[0].parent), {}) if files else {}
+    found, damaged = {}, {}
+    for path in files:
+        try:
+            with blaming(path.name):
+                now, known = signature([path]), earlier.get(path.name)
+                found[path.name] = known if known and known[0] == now else [now, *_header(path)]
+        except InputError as error:
+            damaged[path] = str(error)
+    if found != earlier:
+        remembered[str(files[0].parent)] = found
+    return {path: found[path.name][1:] for path in files if len(found.get(path.name, ())) > 1}, damaged
 
-    patient: str | None
-    series: str | None
-    number: str
 
+def _header(path: Path) -> tuple[str, ...]:
+    """Patient, series and series number; the series only of a CT slice, since any other file is a case by itself.
 
-@lru_cache(maxsize=200_000)
-def _header(path: Path, _size: int, _modified: int) -> _Header | None:
-    """None for what is no case: other files, scouts, reports, segmentations and directories."""
-    if not dicom.looks_like_dicom(path):
-        return None
+    Nothing for what is no case: other files, scouts, reports, segmentations and directories.
+    """
+    if not path.is_file() or not dicom.looks_like_dicom(path):
+        return ()
     header = dicom.read_header(path)
     modality = header.get("Modality")
     if modality in (None, "SEG", "SR", "PR", "KO", "RTSTRUCT") or "LOCALIZER" in header.get("ImageType", []):
-        return None
+        return ()
+    if modality == "CT" and header.get("SOPClassUID") == SecondaryCaptureImageStorage and "PixelSpacing" not in header:
+        return ()  # A dose report.
     is_slice = modality != "US" and int(header.get("NumberOfFrames") or 1) == 1
-    series = str(header.get("SeriesInstanceUID")) if is_slice else None
-    return _Header(str(header.get("PatientID") or "") or None, series, str(header.get("SeriesNumber") or ""))
+    series = header.get("SeriesInstanceUID", "unnamed") if is_slice else ""
+    return str(header.get("PatientID") or ""), str(series), str(header.get("SeriesNumber") or "")

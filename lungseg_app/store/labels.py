@@ -1,4 +1,4 @@
-"""Label revisions, which are only ever added, and their mirror in ``labels/final``."""
+"""Label revisions, which are only ever added."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import json
 import re
 import shutil
 import sqlite3
+import threading
 import time
 from dataclasses import dataclass
 from functools import lru_cache
@@ -16,19 +17,12 @@ from typing import Any
 from lungseg_app.errors import InputError, NotFoundError
 from lungseg_app.imaging import Geometry, Mask
 from lungseg_app.imaging.files import replacing, split_ending
-from lungseg_app.imaging.labels import read_mask, read_own_mask, write_mask
-from lungseg_app.store.cases import Case, Cases, signature
+from lungseg_app.imaging.labels import read_own_mask, write_mask
+from lungseg_app.store.cases import Case, Cases
 from lungseg_app.store.database import Database
-from lungseg_app.store.folder import FINAL_LABELS, file_stem, label_files, strays
 
 FINAL, PROPOSAL = "final", "original"
 _DRAWN_IN = "drawn_in_revision"
-_WRITABLE = (".nii.gz", ".nii", ".nrrd", ".mha", ".png")
-
-_CURRENT = """
-SELECT * FROM revisions WHERE mask IS NOT NULL AND number IN (
-    SELECT max(number) FROM revisions JOIN cases ON id = case_id AND digest = image_digest {} GROUP BY case_id, tag
-)"""
 
 
 @dataclass(frozen=True)
@@ -62,9 +56,13 @@ def _read_only_mask(path: Path, geometry: Geometry) -> Mask:
     return mask
 
 
+def is_review(tag: str) -> bool:
+    return re.fullmatch(r"version_\d+", tag) is not None
+
+
 def authoritative(current: dict[str, Revision]) -> Revision | None:
     """Of a case's final label and the Reviewer's edits (``version_N``), the one whose mask was drawn last."""
-    edits = [revision for tag, revision in current.items() if re.fullmatch(rf"{FINAL}|version_\d+", tag)]
+    edits = [revision for tag, revision in current.items() if tag == FINAL or is_review(tag)]
     return max(edits, key=lambda r: r.info.get(_DRAWN_IN, r.number)) if FINAL in current else None
 
 
@@ -72,19 +70,28 @@ class Labels:
     def __init__(self, database: Database, cases: Cases) -> None:
         self._database, self._cases = database, cases
         self._folder = database.folder / "labels"
-        self.problems: dict[str, str] = {}
         self._read = lru_cache(maxsize=3)(_read_only_mask)
-        self.strays: list[str] = []
+        # Revisions are only ever added, so reading those that are new keeps this true, whoever wrote them.
+        self._latest: dict[tuple[str, str], dict[str, Revision]] = {}
+        self._seen, self._catching_up = 0, threading.Lock()
+
+    def _caught_up(self) -> dict[tuple[str, str], dict[str, Revision]]:
+        with self._catching_up:
+            for row in self._database.run("SELECT * FROM revisions WHERE number > ? ORDER BY number", self._seen):
+                revision = Revision.of(row)
+                key = (revision.case_id, revision.image_digest)
+                tags = self._latest.get(key, {}) | {revision.tag: revision}
+                self._latest[key] = {tag: latest for tag, latest in tags.items() if latest.mask}
+                self._seen = revision.number
+        return self._latest
 
     def current(self, case: Case) -> dict[str, Revision]:
         """By tag, the latest revision that was drawn on the image as it is now."""
-        return {row["tag"]: Revision.of(row) for row in self._database.run(_CURRENT.format("WHERE id = ?"), case.id)}
+        return self._caught_up().get((case.id, case.digest), {})
 
     def all_current(self) -> dict[str, dict[str, Revision]]:
-        found: dict[str, dict[str, Revision]] = {}
-        for row in self._database.run(_CURRENT.format("")):
-            found.setdefault(row["case_id"], {})[row["tag"]] = Revision.of(row)
-        return found
+        latest = self._caught_up()
+        return {case.id: tags for case in self._cases.all() if (tags := latest.get((case.id, case.digest)))}
 
     def get(self, case: Case, tag: str) -> Revision:
         if revision := self.current(case).get(tag):
@@ -95,6 +102,13 @@ class Labels:
         rows = self._database.run("SELECT * FROM revisions WHERE case_id = ? ORDER BY number", case.id)
         return [Revision.of(row) for row in rows]
 
+    def numbered(self, case: Case, number: int) -> Revision:
+        """A revision that has a mask for the image as it is now."""
+        for revision in self.history(case):
+            if revision.number == number and revision.mask and revision.image_digest == case.digest:
+                return revision
+        raise NotFoundError(f"case {case.id!r} has no revision {number} with a mask for its image")
+
     def mask(self, case: Case, revision: Revision) -> Mask:
         """On the image's grid as it is now: its voxels are the same, but its header or pixel size may have changed."""
         assert revision.mask
@@ -102,116 +116,62 @@ class Labels:
 
     def file_on_grid(self, case: Case, revision: Revision) -> Path:
         """The revision as a file that a viewer places right."""
-        return self._folder / str(self._keep(self.mask(case, revision), None)[0])
+        return self._folder / self._keep_mask(self.mask(case, revision))
 
-    def annotate(self, case: Case, tag: str, info: dict[str, Any]) -> None:
+    def holds(self, revision: Revision, mask: Mask) -> bool:
+        return revision.mask is not None and revision.mask.startswith(mask.digest()[:32])
+
+    def annotate(self, case: Case, tag: str, info: dict[str, Any], by: str) -> None:
         """Notes on a label, such as a reviewer's, make a new revision of the same mask."""
         with self._database.lock:
             latest = self.get(case, tag)
-            drawn = {_DRAWN_IN: latest.info.get(_DRAWN_IN, latest.number)}
-            self._insert(case, tag, latest.mask, latest.received, latest.author, latest.info | info | drawn)
+            info = latest.info | info | {_DRAWN_IN: latest.info.get(_DRAWN_IN, latest.number), "noted_by": by}
+            self._insert(case, tag, latest.mask, latest.received, latest.author, latest.proposal, info)
 
     def add(
         self, case: Case, tag: str, mask: Mask | None, author: str, info: dict[str, Any], received: Path | None = None
     ) -> Revision:
         """Safe on disk when this returns. Without a mask, the revision withdraws the label."""
-        files, info = self._keep(mask, received), {key: value for key, value in info.items() if key != _DRAWN_IN}
-        with self._database.lock:
-            # What someone has just put in labels/final becomes a revision before it is written over.
-            if tag != PROPOSAL:
-                self._sync(case, self._mirrors().get(file_stem(case.id), []))
-            revision = self._insert(case, tag, *files, author, info)
-            if tag != PROPOSAL:
-                self._sync(case, self._mirrors().get(file_stem(case.id), []))
-        return revision
+        files = (mask and self._keep_mask(mask), received and self.keep_file(received))
+        proposal = self.current(case).get(PROPOSAL) if tag != PROPOSAL else None
+        info = {key: value for key, value in info.items() if key != _DRAWN_IN}
+        return self._insert(case, tag, *files, author, proposal and proposal.number, info)
 
-    def sync(self) -> None:
-        """Take in the masks that have appeared in ``labels/final``, and bring the rest of it up to date."""
-        with self._database.lock:
-            mirrors, current = self._mirrors(), self.all_current()
-            known = {row["id"]: row for row in self._database.run("SELECT id, mirrored, mirror_signature FROM cases")}
-            for case in self._cases.all():
-                files, final = mirrors.pop(file_stem(case.id), []), authoritative(current.get(case.id, {}))
-                if (final and final.number, signature(files)) != tuple(known[case.id])[1:]:
-                    self._sync(case, files)
-            stems = set(map(file_stem, known))
-            self.strays = strays({stem: files for stem, files in mirrors.items() if stem not in stems})
+    def restore(self, case: Case, number: int, by: str) -> Revision:
+        """An earlier mask becomes the final label again, as a new revision by its first author."""
+        earlier = self.numbered(case, number)
+        if earlier.tag == PROPOSAL:
+            raise InputError(f"revision {number} is a proposal, which only a reader can submit")
+        info = {"restored_from": number, "restored_by": by}
+        return self._insert(case, FINAL, earlier.mask, earlier.received, earlier.author, earlier.proposal, info)
 
-    def _mirrors(self) -> dict[str, list[Path]]:
-        return label_files(self._database.studies / FINAL_LABELS)
-
-    def _sync(self, case: Case, files: list[Path]) -> None:
-        [(mirrored, seen)] = self._database.run("SELECT mirrored, mirror_signature FROM cases WHERE id = ?", case.id)
-        final = authoritative(self.current(case))
-        if signature(files) != seen:
-            self.problems.pop(case.id, None)
-            mirrored = mirrored if files else None
-            for path in sorted(files, key=lambda file: file.stat().st_mtime_ns)[-1:]:
-                final, mirrored = self._take_in(case, path, final, mirrored)
-        if (final and final.number) != mirrored:
-            files = self._rewrite(case, files, final)
-        # A refused file is looked at again, and so reported again, at each start.
-        now = seen if case.id in self.problems else signature(files)
-        self._database.run(
-            "UPDATE cases SET mirrored = ?, mirror_signature = ? WHERE id = ?", final and final.number, now, case.id
-        )
-
-    def _take_in(
-        self, case: Case, path: Path, final: Revision | None, mirrored: int | None
-    ) -> tuple[Revision | None, int | None]:
-        """The current revision once ``path`` has been considered, and the one that the folder then holds."""
-        try:
-            mask = read_mask(path, self._cases.image(case), name=f"{FINAL_LABELS / path.name}")
-        except InputError as error:
-            self.problems[case.id] = str(error)
-            return final, mirrored
-        # A copy or a restored backup has new times, but holds nothing new.
-        for revision in self.history(case):
-            if revision.number in (mirrored, final and final.number) and self._holds(revision, mask):
-                return final, revision.number
-        final = self._insert(case, FINAL, *self._keep(mask, path), str(FINAL_LABELS), {})
-        return final, final.number
-
-    def _holds(self, revision: Revision, mask: Mask) -> bool:
-        return revision.mask is not None and revision.mask.startswith(mask.digest()[:32])
-
-    def _rewrite(self, case: Case, files: list[Path], final: Revision | None) -> list[Path]:
-        """Keep the format that the folder already had. Whatever is replaced is kept among the received files."""
-        endings = [ending for path in files if (ending := split_ending(path.name)[1]) in _WRITABLE]
-        target = self._database.studies / FINAL_LABELS / (file_stem(case.id) + [*endings, case.ending][0])
-        for path in files:
-            self._keep(None, path)
-        if final:
-            with replacing(target) as draft:
-                write_mask(self.mask(case, final), draft)
-        for path in files:
-            if not (final and path == target):
-                path.unlink()
-        self.problems.pop(case.id, None)
-        return [target] if final else []
-
-    def _keep(self, mask: Mask | None, received: Path | None) -> tuple[str | None, str | None]:
+    def _keep_mask(self, mask: Mask) -> str:
         """Files are named by their content, so they are written once and never change."""
-        mask_name = received_name = None
-        if mask:
-            grid = hashlib.sha256(mask.geometry.affine.tobytes() + repr(mask.frames).encode()).hexdigest()
-            mask_name = f"{mask.digest()[:32]}-{grid[:8]}.nrrd"
-            if not (self._folder / mask_name).exists():
-                with replacing(self._folder / mask_name) as draft:
-                    write_mask(mask, draft)
-        if received:
-            with received.open("rb") as file:
-                content = hashlib.file_digest(file, "sha256").hexdigest()
-            received_name = f"received/{content[:32]}{split_ending(received.name)[1]}"
-            if not (self._folder / received_name).exists():
-                with replacing(self._folder / received_name) as draft:
-                    shutil.copyfile(received, draft)
-        return mask_name, received_name
+        grid = hashlib.sha256(mask.geometry.affine.tobytes() + repr(mask.frames).encode()).hexdigest()
+        name = f"{mask.digest()[:32]}-{grid[:8]}.nrrd"
+        if not (self._folder / name).exists():
+            with replacing(self._folder / name) as draft:
+                write_mask(mask, draft)
+        return name
+
+    def keep_file(self, path: Path) -> str:
+        with path.open("rb") as file:
+            name = f"received/{hashlib.file_digest(file, 'sha256').hexdigest()[:32]}{split_ending(path.name)[1]}"
+        if not (self._folder / name).exists():
+            with replacing(self._folder / name) as draft:
+                shutil.copyfile(path, draft)
+        return name
 
     def _insert(
-        self, case: Case, tag: str, mask: str | None, received: str | None, author: str, info: dict[str, Any]
+        self,
+        case: Case,
+        tag: str,
+        mask: str | None,
+        received: str | None,
+        author: str,
+        proposal: int | None,
+        info: dict[str, Any],
     ) -> Revision:
-        proposal = self.current(case).get(PROPOSAL) if tag != PROPOSAL else None
-        values = (case.id, case.digest, tag, mask, received, author, time.time(), proposal and proposal.number)
+        values = (case.id, case.digest, tag, mask, received, author, time.time(), proposal, json.dumps(info))
         statement = "INSERT INTO revisions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *"
-        return Revision.of(self._database.run(statement, *values, json.dumps(info))[0])
+        return Revision.of(self._database.run(statement, *values)[0])

@@ -203,8 +203,9 @@ def _draw(scores: np.ndarray, outline: Outline) -> None:
 
 def _steadied(scores: np.ndarray) -> np.ndarray:
     """Threshold after averaging each frame with its two neighbours."""
-    padded = np.pad(scores, ((1, 1), (0, 0), (0, 0)), mode="edge").astype(np.uint16)
-    return padded[:-2] + padded[1:-1] + padded[2:] > 3 * 127
+    last = len(scores) - 1
+    triples = (scores[[max(n - 1, 0), n, min(n + 1, last)]] for n in range(len(scores)))
+    return np.stack([triple.sum(axis=0, dtype=np.uint16) > 3 * 127 for triple in triples])
 
 
 def _finding(marked: np.ndarray, sector: Sector, confidence: float, masks: dict[int, Patch]) -> Finding | None:

@@ -189,8 +189,8 @@ class Session extends EventTarget {
     return this.act('Choosing the next case…', async () => {
       if (!this.mayLeave()) return;
       if (skip) await post(`${this.study}/skip`);
-      const { study } = await post('next');
-      if (!study || study === this.study) return this.notify('No other case is waiting.', 'info');
+      const { study } = await post(`${this.study}/next`);
+      if (!study) return this.notify('No other case is waiting.', 'info');
       this.close();
       window.location.search = `StudyInstanceUIDs=${study}`;
     });

@@ -5,7 +5,9 @@ from typing import Annotated, Any
 from fastapi import Depends, Request
 from pydantic import TypeAdapter
 
+from lungseg_app.errors import ForbiddenError
 from lungseg_app.store.cases import Case
+from lungseg_app.store.users import User
 
 
 def _app(request: Request) -> Any:
@@ -13,6 +15,31 @@ def _app(request: Request) -> Any:
 
 
 App = Annotated[Any, Depends(_app)]
+
+
+def _user(request: Request) -> User:
+    return request.scope["user"]
+
+
+Caller = Annotated[User, Depends(_user)]
+
+
+def require(user: User, role: str) -> User:
+    if not user.has(role):
+        raise ForbiddenError(f"this needs the role {role}, and {user.name} has the role {user.role}")
+    return user
+
+
+def _reviewer(user: Caller) -> User:
+    return require(user, "reviewer")
+
+
+def _admin(user: Caller) -> User:
+    return require(user, "admin")
+
+
+Reviewer = Annotated[User, Depends(_reviewer)]
+Admin = Annotated[User, Depends(_admin)]
 
 
 def _study(app: App, study: str) -> Case:

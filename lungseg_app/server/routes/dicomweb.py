@@ -32,7 +32,7 @@ def _modality(case: Case) -> str:
 @router.get("")
 def studies(app: App, request: Request, limit: int = 101, offset: int = 0) -> list[dict[str, Any]]:
     """The name column shows the case's id, and the description whether it has been submitted."""
-    app.workspace.refresh()
+    app.workspace.keep_fresh()
     labels, found = app.workspace.labels.all_current(), []
     wanted = {keyword: text for name, keyword in _SEARCHED.items() if (text := request.query_params.get(name))}
     for case in app.workspace.cases.all():

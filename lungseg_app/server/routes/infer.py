@@ -9,7 +9,7 @@ from fastapi.responses import JSONResponse
 from urllib3 import encode_multipart_formdata
 
 from lungseg_app.errors import InputError
-from lungseg_app.server.routes import App, json_object
+from lungseg_app.server.routes import App, Caller, json_object
 
 router = APIRouter()
 _BINARY = "application/octet-stream"
@@ -18,6 +18,7 @@ _BINARY = "application/octet-stream"
 @router.post("/infer/{model}")
 def infer(
     app: App,
+    user: Caller,
     model: str,
     image: str = "",
     session_id: str = "",
@@ -29,7 +30,9 @@ def infer(
     if not (file or session_id or image):
         raise InputError("expected a case as ?image=, a ?session_id=, or an uploaded file")
     subject = app.uploads.lent(file) if file else app.uploads.session(session_id) if session_id else image
-    result = app.infer({"model": model, "image": subject, "params": json_object(params), "label": label})
+    result = app.infer(
+        {"model": model, "image": subject, "params": json_object(params), "label": label, "reader": user.name}
+    )
     path = Path(result["file"])
     mask = path.read_bytes()
     path.unlink()

@@ -11,7 +11,7 @@ from lungseg_app.imaging.runs import from_runs, to_runs
 from lungseg_app.lesions import measure
 from lungseg_app.models.correction import correct
 from lungseg_app.server.params import ClickParams, InferParams
-from lungseg_app.server.routes import App, Study
+from lungseg_app.server.routes import App, Caller, Study
 from lungseg_app.store.cases import Case
 from lungseg_app.store.labels import FINAL
 from lungseg_app.workspace import Workspace
@@ -35,10 +35,10 @@ def _reply(workspace: Workspace, case: Case, mask: Mask) -> dict[str, Any]:
     return {"runs": to_runs(mask), "lesions": list(map(asdict, lesions))}
 
 
-@router.post("/next")
-def next_case(app: App) -> dict[str, str | None]:
-    case = app.workspace.next_case("uncertainty")
-    return {"study": case and case.study_uid}
+@router.post("/{study}/next")
+def next_case(app: App, user: Caller, case: Study) -> dict[str, str | None]:
+    following = app.desk.next_case("uncertainty", user.name, other_than=case)
+    return {"study": following and following.study_uid}
 
 
 @router.post("/{study}/open")
@@ -65,8 +65,10 @@ def click(app: App, case: Study, clicked: Clicked) -> dict[str, Any]:
 
 
 @router.post("/{study}/submit")
-def submit(app: App, case: Study, shown: Shown) -> dict[str, int]:
-    return {"revision": app.workspace.submit(case, shown.mask(app.workspace, case), FINAL, "OHIF", {}).number}
+def submit(app: App, user: Caller, case: Study, shown: Shown) -> dict[str, int]:
+    return {
+        "revision": app.workspace.submit(case, shown.mask(app.workspace, case), FINAL, user.name or "OHIF", {}).number
+    }
 
 
 @router.post("/{study}/skip")
