@@ -14,7 +14,7 @@ from lungseg_app.errors import ConflictError, InputError
 from lungseg_app.imaging.files import replacing
 from lungseg_app.learning import promotion
 from lungseg_app.learning.dataset import Dataset
-from lungseg_app.learning.training import DEFAULT_MINUTES, Recipe, Report, train
+from lungseg_app.learning.training import DEFAULT_MINUTES, Recipe, Report, train, unused
 from lungseg_app.models import catalogue
 from lungseg_app.workspace import Workspace
 
@@ -120,9 +120,9 @@ class _Run:
             checkpoint.unlink()
         self._status = replace(self._status, dice=verdict.after)
         if not verdict.passes:
-            return f"{recipe.model} v{version.number} is worse, so v{live} stays live: {verdict}"
+            return f"{recipe.model} v{version.number} is worse, so v{live} stays live: {verdict}{unused(card.data)}"
         versions.promote(recipe.model, version.number)
-        return f"{recipe.model} v{version.number} is live: {verdict}"
+        return f"{recipe.model} v{version.number} is live: {verdict}{unused(card.data)}"
 
     def _progress(self, doing: str, done: float, loss: float) -> None:
         self._report(doing, done, loss)

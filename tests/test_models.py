@@ -67,6 +67,17 @@ def test_a_crop_that_is_all_lung_is_searched():
     assert dice(ct(crop).mask.voxels, truth.voxels[window]) > 0.85
 
 
+@pytest.mark.parametrize("padding", [-1024, -3024])
+def test_lungs_as_dark_as_the_room_are_searched_where_the_field_of_view_cuts_them_open(padding):
+    image, truth = phantom()
+    assert np.median(image.voxels[:, 120:140, 70:90]) < -970
+    rows, columns = np.indices(image.voxels.shape[1:])
+    beyond = np.hypot(rows - 120, columns - 165) > 105
+    whole = [(window, part) for window, part in parts(truth.voxels) if not beyond[window[1:]].any()]
+    marked = ct(replace(image, voxels=np.where(beyond, padding, image.voxels).astype(np.int16))).mask.voxels
+    assert whole and all(marked[window][part].any() for window, part in whole)
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -180,3 +181,14 @@ def test_a_version_that_learnt_wrong_labels_does_not_go_live(tmp_path):
     outcome = retrain(workspace, Recipe("brn", steps=20, rate=0.003))
     assert outcome.startswith("brn v1 is worse, so v0 stays live") and "held-out" in outcome
     assert workspace.versions.live("brn") == 0 and status(workspace).outcome == outcome
+
+
+def test_labels_without_a_lesion_or_on_an_unusable_scan_do_not_stop_training(tmp_path):
+    image, empty = phantom(nodules=0)
+    (tmp_path / "labels/final").mkdir(parents=True)
+    for name, voxels in (("healthy", image.voxels), ("unscaled", image.voxels + 1024)):
+        write_image(replace(image, voxels=voxels), tmp_path / f"{name}.nrrd")
+        write_mask(empty, tmp_path / f"labels/final/{name}.nrrd")
+    (tmp_path / "cases.csv").write_text("id,patient\nhealthy,p\nunscaled,p\n")
+    outcome = retrain(Workspace(tmp_path), Recipe("wi_unetpp", steps=1))
+    assert outcome.startswith("wi_unetpp v1 is live") and "Left out 1, such as unscaled: its values" in outcome

@@ -49,8 +49,8 @@ def train(
         raise InputError("a version needs both networks trained; give --out to train only one from scratch")
     with _progress_bar() as report:
         if out:
-            training.train(recipe, datasets, weights or SHIPPED / model, out, out / ".training", report)
-            outcome = f"Wrote {model} to {out}"
+            card = training.train(recipe, datasets, weights or SHIPPED / model, out, out / ".training", report)
+            outcome = f"Wrote {model} to {out}{training.unused(card.data)}"
         else:
             outcome = retrain(Workspace(studies[0]), recipe, report, datasets, weights)
     print(outcome)

@@ -65,7 +65,8 @@ def fit(
     progress = _restore(checkpoint, network, optimiser) if checkpoint.exists() else Progress()
     if schedule.share_done(progress) >= 1:
         return progress
-    lesson = make_lesson(progress.steps)
+    if not (lesson := make_lesson(progress.steps)):
+        return progress
     network.train(not schedule.gentle)
     try:
         mixed = mixed_precision_is_sound(network, lesson)

@@ -4,8 +4,10 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from lungseg_app.errors import InputError
 from lungseg_app.evaluation.metrics import score
 from lungseg_app.evaluation.summary import CaseScores, mean_over_patients
+from lungseg_app.imaging import Image, Mask
 from lungseg_app.learning.dataset import Labelled
 from lungseg_app.models.model import Segmenter
 
@@ -40,12 +42,18 @@ def split(cases: Sequence[Labelled]) -> tuple[list[Labelled], list[Labelled]]:
     return sides if sides[0] else (sides[1], [])
 
 
+def _proposed(model: Segmenter, image: Image) -> Mask:
+    try:
+        return model.segment(image).mask
+    except InputError:
+        # Neither version can work on it, so it counts the same for both.
+        return Mask.empty(image.geometry)
+
+
 def compare(live: Segmenter, new: Segmenter, cases: Sequence[Labelled], held_out: bool) -> Verdict:
     results: tuple[list[CaseScores], list[CaseScores]] = ([], [])
     for case in cases[:: -(-len(cases) // MAX_CHECKED)]:
         image, reference = case.read()
         for model, scores in zip((live, new), results, strict=True):
-            scores.append(
-                CaseScores(case.id, case.patient, score(model.segment(image).mask, reference, image.modality))
-            )
+            scores.append(CaseScores(case.id, case.patient, score(_proposed(model, image), reference, image.modality)))
     return Verdict(mean_over_patients(results[0]), mean_over_patients(results[1]), len(results[0]), held_out)

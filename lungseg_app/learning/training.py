@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from lungseg_app.errors import InputError, TrainingError, naming
+from lungseg_app.errors import InputError, TrainingError
 from lungseg_app.learning.dataset import Dataset
 from lungseg_app.learning.loop import Progress, Schedule, fit
 from lungseg_app.models import catalogue
@@ -118,6 +118,12 @@ def train(recipe: Recipe, datasets: Sequence[Dataset], parent: Path, out: Path, 
     return card
 
 
+def unused(data: dict[str, Any]) -> str:
+    """A remark on the cases that the model could not work on, if there were any."""
+    reasons = [f"{case}: {why}" for entry in data.values() for case, why in entry.get("left_out", {}).items()]
+    return f". Left out {len(reasons)}, such as {reasons[0]}" if reasons else ""
+
+
 def _lesson(model: Segmenter, network: str, groups: Sequence[Group], seed: int, steps_done: int) -> Lesson:
     return model.lesson(network, groups, np.random.default_rng([seed, steps_done]))
 
@@ -127,23 +133,27 @@ def _prepare(
 ) -> tuple[list[Group], dict[str, Any]]:
     """Each folder's examples, and its entry for the card. By default a folder's share is the root of its size."""
     groups: list[Group] = []
-    data = {}
+    data: dict[str, Any] = {}
     for dataset in datasets:
         examples: list[Example] = []
-        labels = {}
+        labels, left_out = {}, {}
         for case in dataset.cases:
             report(f"reading {dataset.name}", 0.0, 0.0)
             image, mask = case.read()
-            if image.modality is model.modality:
-                with naming(case.id):
-                    for parts in model.examples(image, mask):
-                        examples.append(Example.stored(scratch / f"{len(groups)}-{len(examples)}.npy", *parts))
+            if image.modality is not model.modality:
+                continue
+            try:
+                for parts in model.examples(image, mask):
+                    examples.append(Example.stored(scratch / f"{len(groups)}-{len(examples)}.npy", *parts))
                 labels[case.id] = mask.digest()[:12]
+            except InputError as error:
+                # A reader can label by brush what the model cannot work on. That must not stop all training.
+                left_out[case.id] = str(error)
         if examples:
             groups.append(Group(examples, dataset.share or len(examples) ** 0.5))
-            data[dataset.name] = {"cases": len(labels)} | (
-                {"origin": dataset.origin} if dataset.origin else {"labels": labels}
-            )
+        if examples or left_out:
+            source = {"origin": dataset.origin} if dataset.origin else {"labels": labels}
+            data[dataset.name] = {"cases": len(labels), **source} | ({"left_out": left_out} if left_out else {})
     if not groups:
-        raise TrainingError(f"there is no labelled {model.modality} case to train {model.name} on")
+        raise TrainingError(f"there is no labelled {model.modality} case to train {model.name} on{unused(data)}")
     return groups, data

@@ -53,6 +53,10 @@ class OutlineLesson:
         self._samples: list[_Sample] = []
         self._corrections: list[_Sample] = []
 
+    def __bool__(self) -> bool:
+        """Labels that all say "no lesion", where the model saw none either, leave nothing to learn."""
+        return bool(self._lesions or self._decoys)
+
     def draw(self) -> Batch:
         self._samples, self._corrections = self._corrections, []
         while len(self._samples) < self._batch:

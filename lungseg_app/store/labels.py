@@ -132,10 +132,10 @@ class Labels:
         self, case: Case, tag: str, mask: Mask | None, author: str, info: dict[str, Any], received: Path | None = None
     ) -> Revision:
         """Safe on disk when this returns. Without a mask, the revision withdraws the label."""
-        files = (mask and self._keep_mask(mask), received and self.keep_file(received))
+        files = (self._keep_mask(mask) if mask else None, self.keep_file(received) if received else None)
         proposal = self.current(case).get(PROPOSAL) if tag != PROPOSAL else None
         info = {key: value for key, value in info.items() if key != _DRAWN_IN}
-        return self._insert(case, tag, *files, author, proposal and proposal.number, info)
+        return self._insert(case, tag, *files, author, proposal.number if proposal else None, info)
 
     def restore(self, case: Case, number: int, by: str) -> Revision:
         """An earlier mask becomes the final label again, as a new revision by its first author."""

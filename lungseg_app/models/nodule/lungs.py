@@ -10,6 +10,8 @@ STEP_MM = 4.0
 CLOSING_MM = 20.0
 RIM_MM = 6.0
 SMALL_VIEW_MM = 120.0
+PADDING_HU = -1020
+MIN_SPECKS = 0.008
 _IN_PLANE = ndimage.generate_binary_structure(2, 1)[None]
 
 
@@ -40,9 +42,13 @@ def lung_mask(scan: Raster) -> tuple[Region, np.ndarray]:
     air = coarse < -400
     body = ndimage.binary_opening(~air, _IN_PLANE) | ndimage.binary_closing(coarse > -200, _IN_PLANE)
     enclosed = air & ndimage.binary_fill_holes(body, _IN_PLANE)
-    # Lung that the field of view cuts open is told from the room by its density.
-    parenchyma = ndimage.binary_opening(air & (coarse > -950), _IN_PLANE, iterations=2)
-    lungs = _within_flesh(enclosed | parenchyma, coarse > -250)
+    specks = _specks(coarse)
+    # Lung that the field of view cuts open is told from the room by its density or its vessels.
+    seen = air & (coarse > PADDING_HU)
+    near_specks, near_air = (ndimage.uniform_filter(mask.astype(np.float32), 11) for mask in (specks, seen))
+    like_lung = (coarse > -950) | (near_specks > MIN_SPECKS * near_air + 1e-3)
+    parenchyma = ndimage.binary_opening(seen & like_lung, _IN_PLANE, iterations=2)
+    lungs = _lung_parts(enclosed | parenchyma, coarse, enclosed, specks)
     if _largest_section_cm2(lungs & parenchyma) < 12 and _largest_section_cm2(lungs) < 50:
         raise InputError("there is no lung in it")
     # Closing takes in masses, which are not air; stopping short of a full closing leaves a rim of pleura.
@@ -50,16 +56,27 @@ def lung_mask(scan: Raster) -> tuple[Region, np.ndarray]:
     return grid, grown if grown.all() else ndimage.distance_transform_edt(grown) * STEP_MM > CLOSING_MM - RIM_MM
 
 
+def _specks(coarse: np.ndarray) -> np.ndarray:
+    """Where vessels cross a slice: about 2 voxels in 100 of a lung, even one as dark as the room."""
+    ring = np.pad(np.zeros((1, 3, 3), bool), ((0, 0), (1, 1), (1, 1)), constant_values=True)
+    around = ndimage.maximum_filter(coarse, footprint=ring)
+    return (coarse > around + 25) & (around < -400)
+
+
 def _largest_section_cm2(mask: np.ndarray) -> float:
     return float(mask.sum(axis=(1, 2)).max()) * STEP_MM**2 / 100
 
 
-def _within_flesh(air: np.ndarray, flesh: np.ndarray) -> np.ndarray:
-    """The sizeable parts of ``air`` that mostly border on flesh, as the table's foam and folds of blanket do not."""
+def _lung_parts(air: np.ndarray, coarse: np.ndarray, enclosed: np.ndarray, specks: np.ndarray) -> np.ndarray:
+    """The sizeable parts that border on flesh, and are enclosed or have vessels. Cushions and blankets are neither."""
     numbers, count = ndimage.label(air)
     near = ndimage.maximum_filter(numbers, (1, 5, 5))
-    shell = np.where(air, 0, near).ravel()
-    fleshy = np.bincount(shell, flesh.ravel(), count + 1) >= 0.45 * np.bincount(shell, minlength=count + 1)
-    volumes = np.bincount(numbers.ravel()) * fleshy
-    volumes[0] = 0
+
+    def total(owners: np.ndarray, where: np.ndarray) -> np.ndarray:
+        return np.bincount(owners[where], minlength=count + 1)
+
+    shell, volumes = ~air & (coarse > PADDING_HU), total(numbers, air)
+    in_flesh = total(near, shell & (coarse > -250)) >= 0.45 * total(near, shell)
+    is_lung = (total(numbers, enclosed) > 0.7 * volumes) | (total(near, specks) > MIN_SPECKS * volumes)
+    volumes *= in_flesh & is_lung
     return (volumes > 0.03 * volumes.max())[numbers]
