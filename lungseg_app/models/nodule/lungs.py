@@ -40,7 +40,7 @@ def lung_mask(scan: Raster) -> tuple[Region, np.ndarray]:
     coarse = Region(grid.centre / skip, grid.step / skip, grid.shape).sample(thinned, limits=(-1024, 300))
 
     air = coarse < -400
-    body = ndimage.binary_opening(~air, _IN_PLANE) | ndimage.binary_closing(coarse > -200, _IN_PLANE)
+    body = ndimage.binary_opening(~air, _IN_PLANE)
     enclosed = air & ndimage.binary_fill_holes(body, _IN_PLANE)
     specks = _specks(coarse)
     # Lung that the field of view cuts open is told from the room by its density or its vessels.
@@ -77,6 +77,8 @@ def _lung_parts(air: np.ndarray, coarse: np.ndarray, enclosed: np.ndarray, speck
 
     shell, volumes = ~air & (coarse > PADDING_HU), total(numbers, air)
     in_flesh = total(near, shell & (coarse > -250)) >= 0.45 * total(near, shell)
-    is_lung = (total(numbers, enclosed) > 0.7 * volumes) | (total(near, specks) > MIN_SPECKS * volumes)
-    volumes *= in_flesh & is_lung
-    return (volumes > 0.03 * volumes.max())[numbers]
+    is_enclosed = total(numbers, enclosed) > 0.7 * volumes
+    volumes *= in_flesh & (is_enclosed | (total(near, specks) > MIN_SPECKS * volumes))
+    # Beside a lung that is wholly in view, a small open part is a cushion whose seams passed for vessels.
+    least = np.where(is_enclosed[volumes.argmax()] & ~is_enclosed, 0.2, 0.03)
+    return (volumes > least * volumes.max())[numbers]
