@@ -26,6 +26,7 @@ CANDIDATE_FLOOR = 0.3
 MIN_CANDIDATE_PIXELS = 8
 # The global stage's box may be wrong, so the local stage gets more around it than a fitted crop would give.
 CONTEXT = 1.25
+SMALL_SHARE = 0.015
 STEADYING_FRAMES = 1.5
 MIN_TRACK_FRAMES = 5
 REACH_FRAMES = 15
@@ -105,7 +106,13 @@ class SubpleuralSegmenter(Segmenter):
         sides = CONTEXT * self.outliner.framing.sides(size(core) * whole.step * frame.spacing)
         region = self.outliner.framing.region(centre, sides, frame.spacing)
         outline = self.outliner.look(frame, region, Prompt(), careful=careful)
-        return outline, (peak + outline.confidence) / 2
+        # On real lung the two stages go wrong in different places, so their maps are averaged.
+        local = outline.probability
+        coarse = whole.paste(heat.within(Sector.whole(whole.shape).window), frame.voxels.shape).within(local.window)
+        averaged = replace(outline, probability=Patch(local.window, (local.values + coarse) / 2))
+        # Healthy lung has many small dark patches, so a small candidate needs both stages to be much surer.
+        share = np.count_nonzero(heat.values > 0.5 * peak) / np.prod(whole.shape)
+        return averaged, float((peak * outline.confidence) ** (0.5 + 4 * np.exp(-share / SMALL_SHARE)))
 
     def _lesion(self, image: Image, prompt: Prompt, before: Patch | None) -> Patch:
         """Each prompted frame is outlined from its own prompts, and frames near it follow. The rest keep ``before``."""
