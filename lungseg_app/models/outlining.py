@@ -75,12 +75,17 @@ class Outline:
 
 @dataclass(frozen=True, eq=False)
 class Outliner:
-    """``picture`` gives the network's image channels for a crop. ``mirrors`` are the flips that it averages over."""
+    """``picture`` gives the network's image channels for a crop. ``mirrors`` are the flips that it averages over.
+
+    ``cut`` is the network's probability at a lesion's border. A careful look moves that to 0.5; a quick one, which only
+    frames the next, does not, or it would leak into vessels more often.
+    """
 
     network: nn.Module
     framing: Framing
     picture: Callable[[Raster, Region], np.ndarray]
     mirrors: tuple[tuple[int, ...], ...]
+    cut: float = 0.5
 
     def inputs(self, raster: Raster, region: Region, prompt: Prompt, guess: Patch | None = None) -> np.ndarray:
         return np.concatenate([self.picture(raster, region), prompt_channels(prompt, guess, region)])
@@ -97,7 +102,9 @@ class Outliner:
         # How far the heads and the mirrored views disagree, per voxel of lesion.
         votes = views.reshape(-1, *crop.shape)
         spread = float(np.abs(votes - crop).mean(axis=0).sum() / (votes.max(axis=0).sum() + 1))
-        return Outline(_one_lesion(region.paste(crop, raster.voxels.shape), prompt, region), region, spread)
+        pasted = region.paste(crop, raster.voxels.shape)
+        moved = np.interp(pasted.values, (0, self.cut if careful else 0.5, 1), (0, 0.5, 1)).astype(np.float32)
+        return Outline(_one_lesion(Patch(pasted.window, moved), prompt, region), region, spread)
 
     def reframed(self, raster: Raster, outline: Outline, clicks: Sequence[Point] = ()) -> Region:
         """The crop that suits an outline. Where the lesion reaches the crop's edge, the crop grows that way."""

@@ -24,6 +24,8 @@ from lungseg_app.models.regions import Patch, Raster, Region
 
 PICTURE_CHANNELS = 5
 MAX_CANDIDATES = 300
+# The cut that gives the best expected Dice is half of that Dice, which matters for lesions that are mostly border.
+CUT = 0.42
 
 _COMMON = {
     "finder": {"widths": [16, 32, 64], "step_mm": 1.0},
@@ -47,7 +49,7 @@ class NoduleSegmenter(Segmenter):
             "outliner": WIUNetPlusPlus(channels=PICTURE_CHANNELS + prompts.CHANNELS, **settings["outliner"]),
         }
         mirrors = ((-1, -2), (-1, -3), (-2, -3))
-        self.outliner = Outliner(self.networks["outliner"], Framing(**settings["framing"]), self._picture, mirrors)
+        self.outliner = Outliner(self.networks["outliner"], Framing(**settings["framing"]), self._picture, mirrors, CUT)
 
     def _picture(self, scan: Raster, region: Region) -> np.ndarray:
         """The paper's three channels, then the crop's scale and where the scanner's own slices lie in it."""
