@@ -52,11 +52,15 @@ def test_a_click_grows_a_lesion(case):
 
 def test_a_negative_click_removes_an_unprompted_lesion_and_trims_a_prompted_one(case):
     model, image, lesion, others = case
-    kept, trimmed = middle_of(left_part(lesion, 0.5), image), middle_of(lesion & ~left_part(lesion, 0.8), image)
-    assert np.array_equal(corrected(model, image, others | lesion, outside=(trimmed,)), others)
-    result = corrected(model, image, others | lesion, inside=(kept,), outside=(trimmed,))
-    assert result[kept] and not result[trimmed] and np.array_equal(result & ~lesion, others)
-    assert 0.3 * lesion.sum() < (result & lesion).sum() < lesion.sum() - 5
+    # A copy of the lesion, pushed sideways, makes an outline that reaches too far.
+    excess = np.roll(lesion, int(0.4 * size(bounds(lesion))[2]), axis=2) & ~lesion
+    excess &= np.arange(lesion.shape[2]) > bounds(lesion)[2].start
+    before, trimmed = others | lesion | excess, middle_of(excess, image)
+    kept = middle_of(lesion, image)
+    assert np.array_equal(corrected(model, image, before, outside=(trimmed,)), others)
+    result = corrected(model, image, before, inside=(kept,), outside=(trimmed,))
+    assert result[kept] and not result[trimmed] and result[others].all() and not (result & ~before).any()
+    assert result[lesion].mean() > 0.7 and result[trimmed[0]][excess[trimmed[0]]].mean() < 0.4
 
 
 def test_a_box_outlines_what_is_in_it(case):

@@ -40,7 +40,7 @@ def test_a_scan_without_nodules_gives_an_empty_mask():
 
 def test_sensitivity_moves_the_threshold():
     image, _ = phantom()
-    assert not ct(image, sensitivity=0).findings and len(ct(image, sensitivity=1).findings) >= 3
+    assert not ct(image, sensitivity=0).findings and len(ct(image, sensitivity=0.8).findings) >= 3
     with pytest.raises(InputError, match="from 0 to 1"):
         ct(image, sensitivity=2)
 

@@ -106,7 +106,8 @@ def test_open_click_paint_erase_submit_and_reload(viewer, server, case):
     viewer.press("b")
     viewer.stroke(first, last, **place)
     painted = viewer.mask(shape)
-    assert painted[first] and painted[last] and bounds(painted & ~clicked)[0] == slice(k, k + 1)
+    # OHIF's brush starts once the mouse has moved a few pixels.
+    assert painted[k, first[1], first[2] + 3 : last[2] + 1].all() and bounds(painted & ~clicked)[0] == slice(k, k + 1)
     expect(viewer.status).to_have_text("Edited, not submitted")
     viewer.press("e")
     viewer.stroke(centre, **place)

@@ -27,11 +27,11 @@ class Sector:
         frame = frames[:: max(1, len(frames) // 8)].max(axis=0)
         inside = _scanned(frame)
         # Sizes are judged against the picture, so they are judged again without the margins.
-        window = bounds(inside)
+        window = bounds(inside & (frame > 0))
         if 0 < inside[window].size < 0.8 * inside.size:
             inside[window] &= _scanned(frame[window])
-            window = bounds(inside)
-        return cls(window, inside[window]) if inside.any() else cls(cls.whole(frame.shape).window, inside)
+            window = bounds(inside & (frame > 0))
+        return cls(window, inside[window]) if inside[window].any() else cls(cls.whole(frame.shape).window, inside)
 
     @classmethod
     def whole(cls, shape: tuple[int, ...]) -> Sector:
