@@ -87,6 +87,8 @@ class Desk:
         mask = self._workspace.propose(case, model, sensitivity)[1].mask
         if FINAL in self._workspace.labels.current(case):
             self._on_proposal.add((reader, case.id))
+        # Read back now, the stored proposal is in memory when the first click comes.
+        self.shown(case, reader)
         return mask
 
     def label(self, case: Case, reader: str) -> Mask | None:
