@@ -23,6 +23,10 @@ class SlicerScene:
     def add_segments(self, labels):
         for label in labels:
             self.node.GetSegmentation().AddEmptySegment(label, label)
+            # Slicer writes a .seg.nrrd through the grid of its first segment, and an empty one has none of its own.
+            matrix = vtk.vtkMatrix4x4()
+            self.volume.GetIJKToRASMatrix(matrix)
+            self.node.GetBinaryLabelmapInternalRepresentation(label).SetImageToWorldMatrix(matrix)
             self.labels.append(label)
 
     def take_result(self, mask_file, labels):

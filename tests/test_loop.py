@@ -10,7 +10,6 @@ from lungseg_app.imaging import Geometry, Image, Mask, Modality
 from lungseg_app.imaging.dicom_writer import write_ct_series
 from lungseg_app.imaging.files import write_image
 from lungseg_app.imaging.labels import read_mask
-from lungseg_app.imaging.volumes import read_volume
 from lungseg_app.store.folder import discover
 from tests.server import serving
 from tests.slicer_scene import SlicerScene
@@ -89,10 +88,7 @@ def test_propose_correct_retrain_and_propose_again(truths, tmp_path, launcher, e
             client.save_label(case, str(file), params=scene.save(file))
             [source] = [source for source in discover(server.studies).sources if source.id == case]
             [mirror] = (server.studies / "labels/final").glob(f"{case}.*")
-            stored, sent = read_mask(mirror, source.read()), read_volume(file)
-            assert overlap_in_space(stored, Mask(sent.layers.any(axis=-1), sent.geometry)) == 1, case
-            # Slicer itself resamples an oblique segmentation a little when it writes one as .seg.nrrd.
-            assert overlap_in_space(stored, edited) > (0.98 if ending == ".seg.nrrd" else 0.9999), case
+            assert overlap_in_space(read_mask(mirror, source.read()), edited) == 1, case
             opened[case] = scene, edited.voxels, dice(proposal.voxels, edited.voxels)
         assert set(opened) == set(truths) and client.next_sample("random", {}) == {}
 

@@ -9,6 +9,7 @@ import pytest
 
 from lungseg_app.imaging.labels import read_mask
 from lungseg_app.store.folder import discover
+from tests.support import dice
 
 
 def masks_of(lungseg, folder, out):
@@ -19,10 +20,13 @@ def masks_of(lungseg, folder, out):
 def test_the_nodule_of_a_scanners_series_is_where_a_third_partys_seg_has_it(lungseg, real, tmp_path):
     folder = real("scanner_dicom")
     [mask] = masks_of(lungseg, folder / "ct_series", tmp_path).values()
-    seg, theirs = pydicom.dcmread(folder / "seg/LIDC-IDRI-0001.dcm"), np.zeros_like(mask.voxels)
+    seg, votes = pydicom.dcmread(folder / "seg/LIDC-IDRI-0001.dcm"), np.zeros(mask.voxels.shape, int)
+    # Four readers outlined the nodule; the other segments are their marks on specks.
+    outlines = {segment.SegmentNumber for segment in seg.SegmentSequence if "_nod_" in segment.SegmentLabel}
     for groups, frame in zip(seg.PerFrameFunctionalGroupsSequence, seg.pixel_array, strict=True):
-        theirs[round(mask.geometry.to_index(groups.PlanePositionSequence[0].ImagePositionPatient)[0])] |= frame > 0
-    assert 2 * (theirs & mask.voxels).sum() / (theirs.sum() + mask.voxels.sum()) > 0.75
+        if groups.SegmentIdentificationSequence[0].ReferencedSegmentNumber in outlines:
+            votes[round(mask.geometry.to_index(groups.PlanePositionSequence[0].ImagePositionPatient)[0])] += frame > 0
+    assert dice(votes >= 2, mask.voxels) > 0.75
 
 
 @pytest.mark.parametrize(("pack", "count"), [("chest_scans_val", 5), ("phantom_scan", 12)])

@@ -4,7 +4,7 @@ import gc
 import ipaddress
 import re
 import sys
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import uvicorn
 from starlette.concurrency import run_in_threadpool
@@ -51,7 +51,8 @@ class Guard:
             return await self._app(logged, receive, send)
         # The access log is written from the original, which keeps neither the secret nor a case's name.
         scope, personal = dict(logged), _PERSONAL.match(logged["path"])
-        logged.update(path=_PERSONAL.sub("", logged["path"]) or "/", query_string=b"")
+        public = _PERSONAL.sub("", logged["path"]) or "/"
+        logged.update(path=public, raw_path=quote(public).encode(), query_string=b"")
         request = HTTPConnection(scope)
         cookie_name = f"lungseg-{scope['server'][1]}"
         cookie = cookie_for(personal[1]) if personal else request.cookies.get(cookie_name, "")
