@@ -34,6 +34,16 @@ def block(first: np.ndarray, count: np.ndarray) -> Window:
     return tuple(slice(int(a), int(a + n)) for a, n in zip(first, count, strict=True))
 
 
+def whole(shape: Sequence[int]) -> Window:
+    return tuple(slice(0, length) for length in shape)
+
+
+def widened(window: Window, by: np.ndarray | int, shape: tuple[int, ...]) -> Window:
+    """Never beyond an array of ``shape``."""
+    low = np.maximum(start(window) - by, 0)
+    return block(low, np.minimum(start(window) + size(window) + by, shape) - low)
+
+
 def joined(windows: Sequence[Window]) -> Window:
     """The smallest block that holds them all."""
     return tuple(slice(min(p.start for p in axis), max(p.stop for p in axis)) for axis in zip(*windows, strict=True))
@@ -72,6 +82,12 @@ def _between_gaps(mask: np.ndarray) -> list[Window]:
                 block(start(inner) + first * (np.arange(mask.ndim) == axis), size(inner)) for first, inner in inners
             ]
     return []
+
+
+def dice(first: np.ndarray, second: np.ndarray) -> float:
+    """Two empty masks agree fully."""
+    total = np.count_nonzero(first) + np.count_nonzero(second)
+    return 2 * np.count_nonzero(first & second) / total if total else 1.0
 
 
 def depth(mask: np.ndarray, spacing: np.ndarray) -> np.ndarray:

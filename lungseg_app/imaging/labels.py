@@ -53,11 +53,11 @@ def read_mask(path: Path, image: Image, segments: Sequence[str] = (), name: str 
         return Mask(voxels, image.geometry, _frames(file, image.geometry))
 
 
-def read_own_mask(path: Path, geometry: Geometry) -> Mask:
+def read_own_mask(path: Path, geometry: Geometry | None = None) -> Mask:
     """Read back what ``write_mask`` wrote for an image with the same voxels."""
     with blaming(path.name):
         file = volumes.read_volume(path)
-        return Mask(file.layers[..., 0] > 0, geometry, _frames(file, geometry))
+        return Mask(file.layers[..., 0] > 0, geometry or file.geometry, _frames(file, file.geometry))
 
 
 def _frames(file: volumes.VolumeFile, geometry: Geometry) -> tuple[int, ...] | None:

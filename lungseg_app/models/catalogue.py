@@ -12,7 +12,7 @@ from lungseg_app.imaging import Modality
 from lungseg_app.imaging.files import blaming, replacing
 from lungseg_app.models.model import Segmenter
 from lungseg_app.models.nodule.segmenter import NoduleSegmenter
-from lungseg_app.models.runtime import place
+from lungseg_app.models.runtime import freeze, place
 from lungseg_app.models.subpleural.segmenter import SubpleuralSegmenter
 from lungseg_app.models.weights import Card
 
@@ -37,6 +37,7 @@ def build(card: Card, folder: Path | None) -> Segmenter:
         if folder and card.steps(name):
             with blaming(f"{folder.name}/{name}.safetensors"):
                 network.load_state_dict(load_file(folder / f"{name}.safetensors"))
+            freeze(network, model.input_shapes[name], folder / f"{name}.safetensors")
         place(network)
     return model
 

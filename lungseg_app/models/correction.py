@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from lungseg_app.imaging import Image, Mask, Modality
-from lungseg_app.imaging.components import Window, block, bounds, deepest, joined, parts, size, start
+from lungseg_app.imaging.components import Window, bounds, deepest, joined, parts, size, start, widened
 from lungseg_app.models.model import Segmenter
 from lungseg_app.models.prompts import Point, Prompt, as_point, check_prompt
 from lungseg_app.models.regions import Patch
@@ -105,7 +105,7 @@ def follow_strokes(
     if not strokes.any():
         return result
     # A viewer cuts strokes out of the segment under them, which would look like a lesion with a slit in it.
-    window = _widened(bounds(strokes), np.full(3, 12), strokes.shape)
+    window = widened(bounds(strokes), 12, strokes.shape)
     whole = mask.voxels.copy()
     whole[window] |= strokes[window] & ndimage.minimum_filter(
         ndimage.maximum_filter(whole[window], (1, 9, 9)), (1, 9, 9)
@@ -115,17 +115,12 @@ def follow_strokes(
 
     is_ct = image.modality is Modality.CT
     reach = STROKE_REACH_MM if is_ct else STROKE_REACH_SHARE * float((strokes.shape * spacing)[1:].max())
-    window = _widened(bounds(strokes), np.ceil(reach / spacing).astype(int), strokes.shape)
+    window = widened(bounds(strokes), np.ceil(reach / spacing).astype(int), strokes.shape)
     near = ndimage.distance_transform_edt(~strokes[window], sampling=spacing) <= reach
     if roi:
         near &= Patch(roi, np.broadcast_to(True, size(roi))).within(window)
     result.voxels[window] = (np.where(near, corrected[window], mask.voxels[window]) | inside[window]) & ~outside[window]
     return result
-
-
-def _widened(window: Window, by: np.ndarray, shape: tuple[int, ...]) -> Window:
-    low = np.maximum(start(window) - by, 0)
-    return block(low, np.minimum(start(window) + size(window) + by, shape) - low)
 
 
 def _clicks(strokes: np.ndarray, spacing: np.ndarray) -> tuple[Point, ...]:

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 import numpy as np
-from scipy import ndimage
 
-from lungseg_app.imaging.components import Window, numbered
+from lungseg_app.imaging.components import Window, parts
 from lungseg_app.models.regions import Raster
 
 Item = TypeVar("Item")
@@ -19,19 +18,25 @@ MAX_OVERSAMPLING = 10
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """A raster and its lesions, numbered from 1. ``sites`` are voxels worth looking at for what is not one."""
+    """A raster and its lesions, numbered from 1. ``sites`` are voxels worth looking at for what is not one.
+
+    It is drawn in proportion to its ``weight``.
+    """
 
     path: Path
     spacing: np.ndarray
     lesions: list[Window]
     sites: np.ndarray
+    weight: float
 
     @classmethod
-    def stored(cls, path: Path, raster: Raster, mask: np.ndarray, sites: np.ndarray) -> Example:
-        numbers, _ = numbered(mask)
-        numbers[numbers > 255] = 0
-        np.save(path, np.stack([raster.voxels, numbers.astype(raster.voxels.dtype)]))
-        return cls(path, raster.spacing, ndimage.find_objects(numbers), sites)
+    def stored(cls, path: Path, raster: Raster, mask: np.ndarray, sites: np.ndarray, weight: float = 1.0) -> Example:
+        layers = np.lib.format.open_memmap(path, "w+", raster.voxels.dtype, (2, *mask.shape))
+        layers[0] = raster.voxels
+        lesions = parts(mask)[:255]
+        for number, (window, part) in enumerate(lesions, 1):
+            layers[1][window][part] = number
+        return cls(path, raster.spacing, [window for window, _ in lesions], sites, weight)
 
     def open(self) -> tuple[Raster, np.ndarray]:
         """The raster, and each voxel's lesion number."""
@@ -54,15 +59,20 @@ class Urn(Generic[Item]):
     """
 
     def __init__(self, groups: Sequence[Group], items_of: Callable[[Example], Sequence[Item]]) -> None:
-        found = [([item for example in g.examples for item in items_of(example)], g.share) for g in groups]
-        self._items = [items for items, _ in found if items]
-        shares = np.array([share for items, share in found if items])
-        counts = np.array([len(items) for items in self._items])
+        self._items: list[list[Item]] = []
+        self._running_weights, kept = [], []
+        for group in groups:
+            if pairs := [(item, example.weight) for example in group.examples for item in items_of(example)]:
+                self._items.append([item for item, _ in pairs])
+                self._running_weights.append(np.cumsum([weight for _, weight in pairs]))
+                kept.append(group.share)
+        shares, counts = np.array(kept), np.array([len(items) for items in self._items])
         self._shares = np.minimum(shares / shares.sum(), MAX_OVERSAMPLING * counts / counts.sum())
 
     def __bool__(self) -> bool:
         return bool(self._items)
 
     def draw(self, rng: np.random.Generator) -> Item:
-        items = self._items[rng.choice(len(self._items), p=self._shares / self._shares.sum())]
-        return items[rng.integers(len(items))]
+        group = rng.choice(len(self._items), p=self._shares / self._shares.sum())
+        weights = self._running_weights[group]
+        return self._items[group][np.searchsorted(weights, rng.uniform(0, weights[-1]))]

@@ -1,7 +1,8 @@
 """What the training loop needs from a network's data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -11,11 +12,15 @@ from torch.nn import functional
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Arrays indexed [sample, channel, ...]. ``weight`` says how much each voxel counts."""
+    """Arrays indexed [sample, channel, ...]. ``weight`` says how much each voxel counts.
+
+    ``notes`` are what the lesson needs of each sample to review it.
+    """
 
     inputs: np.ndarray
     target: np.ndarray
     weight: np.ndarray
+    notes: Sequence[Any] = ()
 
 
 class Lesson(Protocol):
@@ -25,8 +30,8 @@ class Lesson(Protocol):
     def loss(self, logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:
         """What is minimised."""
 
-    def review(self, probability: np.ndarray) -> None:
-        """See the answers to the last batch, so as to come back to their mistakes."""
+    def review(self, batch: Batch, probability: np.ndarray) -> None:
+        """See the answers to an earlier batch, so as to come back to their mistakes."""
 
 
 def outline_loss(logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:

@@ -12,10 +12,13 @@ from torch import nn
 
 from lungseg_app.errors import InputError
 from lungseg_app.imaging import Image, Mask, Modality
+from lungseg_app.imaging.likeness import thumbnail
+from lungseg_app.models.compiled import ANY
 from lungseg_app.models.examples import Group
 from lungseg_app.models.lessons import Lesson
 from lungseg_app.models.prompts import Point, Prompt, check_prompt
 from lungseg_app.models.regions import Patch, Raster
+from lungseg_app.models.runtime import probabilities
 
 DEFAULT_SENSITIVITY = 0.5
 
@@ -40,6 +43,9 @@ class Proposal:
     def confidences(self) -> dict[Point, float]:
         return {finding.point: finding.confidence for finding in self.findings}
 
+    def confidence_in(self, mark: Patch) -> float:
+        return max((finding.confidence for finding in self.findings if mark.at(finding.point)), default=0.0)
+
 
 class Segmenter(ABC):
     """A locating and an outlining network, with the settings that they were trained under."""
@@ -47,12 +53,17 @@ class Segmenter(ABC):
     name: ClassVar[str]
     modality: ClassVar[Modality]
     variants: ClassVar[dict[str, dict[str, Any]]]
+    # The learning rates for retraining a model that does badly on a site's images, and one that does well.
+    retraining_rates: ClassVar[tuple[float, float]]
     networks: dict[str, nn.Module]
+    input_shapes: dict[str, tuple[int, ...]]
     # Tells one trained state from every other, also when an upgrade ships new weights.
     fingerprint = ""
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = settings
+        self.untrained: set[str] = set()
+        self._warm = False
 
     def segment(self, image: Image, sensitivity: float = DEFAULT_SENSITIVITY) -> Proposal:
         """Mark every lesion whose confidence is at least 1 - ``sensitivity``."""
@@ -75,12 +86,30 @@ class Segmenter(ABC):
             raise InputError("expected a box or a click inside the lesion")
         return self._lesion(image, prompt, before)
 
+    def embedding(self, image: Image, proposal: Proposal) -> np.ndarray:
+        """Near for images that look alike, as a whole and around their likeliest lesion."""
+        likeliest = max(proposal.findings, key=lambda finding: finding.confidence, default=None)
+        features = self._features(image, likeliest.point if likeliest else None)
+        features -= features.mean()
+        return np.concatenate([features / (np.linalg.norm(features) + 1e-6), 0.5 * thumbnail(image, side=8)])
+
+    def warm_up(self) -> None:
+        """Pay now for what the first answer would otherwise wait for."""
+        for name, network in () if self._warm else self.networks.items():
+            probabilities(network, np.zeros([1, *(32 if n == ANY else n for n in self.input_shapes[name])]))
+        self._warm = True
+
     def _check(self, image: Image) -> None:
         if image.modality is not self.modality:
             raise InputError(f"model {self.name} is for {self.modality}, but this image is {image.modality}")
 
-    def prepare_from_scratch(self, network: str) -> None:  # noqa: B027
+    def prepare_from_scratch(self, network: str) -> None:
         """Give a new network any better start than random weights."""
+        self.untrained.add(network)
+
+    @abstractmethod
+    def _features(self, image: Image, point: Point | None) -> np.ndarray:
+        """What the locating network makes of an image, and of the lesion at ``point`` if there is one."""
 
     @abstractmethod
     def _segment(self, image: Image, threshold: float) -> Proposal: ...

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lungseg_app.imaging.components import Window, bounds, depth, middle, size, start
+from lungseg_app.imaging.components import Window, bounds, depth, middle, size, start, whole
 from lungseg_app.models.examples import Example, Group, Urn
 from lungseg_app.models.lessons import Batch, outline_loss
 from lungseg_app.models.outlining import Outline, Outliner
@@ -50,7 +50,6 @@ class OutlineLesson:
         self._outliner, self._view, self._rng, self._batch = outliner, view, rng, batch
         self._lesions = Urn(groups, lambda example: [(example, n) for n in _whole_lesions(example)])
         self._decoys = Urn(groups, lambda example: [(example, window) for window in decoys(example)])
-        self._samples: list[_Sample] = []
         self._corrections: list[_Sample] = []
 
     def __bool__(self) -> bool:
@@ -58,26 +57,26 @@ class OutlineLesson:
         return bool(self._lesions or self._decoys)
 
     def draw(self) -> Batch:
-        self._samples, self._corrections = self._corrections, []
-        while len(self._samples) < self._batch:
+        samples, self._corrections = self._corrections, []
+        while len(samples) < self._batch:
             use_decoy = self._decoys and (not self._lesions or self._rng.random() < DECOYS)
-            self._samples.append(self._decoy() if use_decoy else self._lesion())
-        inputs = np.stack([self._outliner.inputs(s.raster, s.region, s.prompt, s.guess) for s in self._samples])
-        target = np.stack([s.region.sample(s.truth) for s in self._samples])[:, None]
+            samples.append(self._decoy() if use_decoy else self._lesion())
+        inputs = np.stack([self._outliner.inputs(s.raster, s.region, s.prompt, s.guess) for s in samples])
+        target = np.stack([s.region.sample(s.truth) for s in samples])[:, None]
         near_clicks = inputs[:, -CHANNELS : 2 - CHANNELS].max(axis=1, keepdims=True)
         weight = 1 + 4 * np.square(near_clicks)
         if target.ndim == 5:
-            weight *= np.stack([_on_slices(s.region) for s in self._samples])[:, None, :, None, None]
-        return Batch(inputs, target, weight)
+            weight *= np.stack([_on_slices(s.region) for s in samples])[:, None, :, None, None]
+        return Batch(inputs, target, weight, samples)
 
-    def review(self, probability: np.ndarray) -> None:
+    def review(self, batch: Batch, probability: np.ndarray) -> None:
         """Some samples come back, with a click on their largest error."""
-        for sample, crop in zip(self._samples, probability[:, 0], strict=True):
+        for sample, crop in zip(batch.notes, probability[:, 0], strict=True):
             clicks = len(sample.prompt.inside) + len(sample.prompt.outside)
             if sample.prompt == Prompt() or clicks >= MAX_CLICKS or self._rng.random() > CORRECTED:
                 continue
             outline = Outline(sample.region.paste(crop, sample.truth.shape), sample.region)
-            result = outline.mask.within(tuple(slice(0, n) for n in sample.truth.shape))
+            result = outline.mask.within(whole(sample.truth.shape))
             if click := next_click(sample.truth > 0.5, result, sample.raster.spacing):
                 prompt = sample.prompt.with_click(*click)
                 region = self._outliner.reframed(sample.raster, outline, prompt.inside)

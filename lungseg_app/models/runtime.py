@@ -1,15 +1,27 @@
-"""Running a network: the one place that knows the device and the memory layout."""
+"""Running a network: the one place that knows the device, the precision and the memory layout."""
 
+import os
+from collections.abc import Callable
 from functools import cache
+from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lungseg_app.models.compiled import Compiled
+
+GPU_BATCH, CPU_BATCH = 64, 8
+Result = TypeVar("Result")
+
 
 @cache
 def device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """Under torchrun, each process takes its own GPU."""
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
 
 
 def channels_last(tensor: Tensor) -> Tensor:
@@ -24,8 +36,50 @@ def place(network: nn.Module) -> nn.Module:
     return network.eval()
 
 
-def probabilities(network: nn.Module, inputs: np.ndarray, batch: int = 8) -> np.ndarray:
+def freeze(network: nn.Module, shape: tuple[int, ...], weights: Path | None = None) -> None:
+    """Promise that the weights stay as they are until ``thaw``, so that a CPU may run a compiled copy."""
+    if device().type == "cpu":
+        vars(network)["compiled"] = Compiled(network, shape, weights)
+
+
+def thaw(network: nn.Module) -> None:
+    vars(network).pop("compiled", None)
+
+
+def has_bfloat16() -> bool:
+    if device().type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def within_memory(work: Callable[[int], Result], batch: int) -> tuple[Result, int]:
+    """Gives ``work`` half the batch size for as long as it runs out of GPU memory. Also gives the size that fit."""
+    while True:
+        try:
+            return work(batch), batch
+        except torch.OutOfMemoryError:
+            if batch == 1:
+                raise
+        batch = -(-batch // 2)
+        torch.cuda.empty_cache()
+
+
+def probabilities(network: nn.Module, inputs: np.ndarray | Tensor) -> np.ndarray:
     """The sigmoid of the network's logits, for inputs indexed [sample, channel, ...]."""
+    samples = inputs if isinstance(inputs, Tensor) else torch.from_numpy(np.ascontiguousarray(inputs, np.float32))
+    if compiled := vars(network).get("compiled"):
+        return compiled(samples.contiguous().numpy())
+    on_gpu = device().type == "cuda"
+
+    def run(batch: int) -> np.ndarray:
+        with torch.inference_mode(), torch.autocast(device().type, torch.bfloat16, enabled=on_gpu and has_bfloat16()):
+            return torch.cat([network(channels_last(c)).float().sigmoid().cpu() for c in samples.split(batch)]).numpy()
+
+    return within_memory(run, min(len(samples), GPU_BATCH if on_gpu else CPU_BATCH))[0]
+
+
+def pooled(encode: Callable[[Tensor], list[Tensor]], sample: np.ndarray) -> np.ndarray:
+    """The mean of each channel of an encoder's two deepest maps."""
     with torch.inference_mode():
-        chunks = torch.from_numpy(np.ascontiguousarray(inputs, np.float32)).split(batch)
-        return torch.cat([network(channels_last(chunk)).sigmoid().cpu() for chunk in chunks]).numpy()
+        maps = encode(channels_last(torch.from_numpy(sample[None]).float()))[-2:]
+        return torch.cat([level[0].flatten(1).mean(1) for level in maps]).cpu().numpy()

@@ -33,10 +33,14 @@ class FinderNetwork(nn.Module):
         self.top_up = nn.Sequential(conv_block(3, 2 * top, top, 1), conv(3, top, 1, 1))
         nn.init.constant_(self.top_up[-1].get_parameter("bias"), -4.0)
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def encode(self, inputs: Tensor) -> list[Tensor]:
         top = self.top(inputs)
         mid = self.mid(top)
-        mid = self.mid_up(torch.cat([mid, resized(self.low(mid), mid)], 1))
+        return [top, mid, self.low(mid)]
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        top, mid, low = self.encode(inputs)
+        mid = self.mid_up(torch.cat([mid, resized(low, mid)], 1))
         return self.top_up(torch.cat([top, resized(mid, top)], 1))
 
 

@@ -1,7 +1,7 @@
 """Training samples for CT: other scanners' versions of a block, and the finder's lesson."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
@@ -10,7 +10,7 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from lungseg_app.imaging.components import middle, size
+from lungseg_app.imaging.components import Window, middle, size
 from lungseg_app.models.examples import Example, Group, Urn
 from lungseg_app.models.lessons import Batch
 from lungseg_app.models.nodule.finder import LIMITS_HU, STRIDE, finder_input
@@ -87,31 +87,39 @@ def _rescanned(voxels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 class FinderLesson:
-    """Patches with a nodule anywhere in them, patches of plain lung, and those that fooled the finder before."""
+    """Patches with a nodule anywhere in them, patches of plain lung, and those that fooled the finder before.
 
-    def __init__(self, groups: Sequence[Group], step_mm: float, rng: np.random.Generator, batch: int = 24) -> None:
+    ``mistakes`` gives the places in an example where the finder is known to be wrong, either way.
+    """
+
+    def __init__(
+        self,
+        groups: Sequence[Group],
+        step_mm: float,
+        mistakes: Callable[[Example], Sequence[Window]],
+        rng: np.random.Generator,
+        batch: int = 24,
+    ) -> None:
         self._step_mm, self._rng, self._batch = step_mm, rng, batch
         self._lesions = Urn(groups, lambda example: [(example, window) for window in example.lesions])
+        self._mistakes = Urn(groups, lambda example: [(example, window) for window in mistakes(example)])
         self._scans = Urn(groups, lambda example: [example] * -(-len(example.sites) // 300))
         self._hard: deque[tuple[Example, np.ndarray]] = deque(maxlen=600)
-        self._places: list[tuple[Example, np.ndarray]] = []
-        self._background = np.zeros(0)
 
     def draw(self) -> Batch:
-        self._places = [self._place() for _ in range(self._batch)]
-        inputs, target, weight = map(np.stack, zip(*(self._patch(*place) for place in self._places), strict=True))
-        self._background = (target == 0) & (weight > 0)
-        return Batch(inputs, target, weight)
+        places = [self._place() for _ in range(self._batch)]
+        inputs, target, weight = map(np.stack, zip(*(self._patch(*place) for place in places), strict=True))
+        return Batch(inputs, target, weight, places)
 
     def _place(self) -> tuple[Example, np.ndarray]:
         rng, kind = self._rng, self._rng.random()
         if self._hard and kind < 0.15:
             example, centre = self._hard[rng.integers(len(self._hard))]
             return example, centre + rng.uniform(-4, 4, 3) / example.spacing
-        if self._scans and (kind < 0.45 or not self._lesions):
+        if self._scans and (kind < 0.45 or not (self._lesions or (self._mistakes and kind > 0.8))):
             example = self._scans.draw(rng)
             return example, example.sites[rng.integers(len(example.sites))] + rng.uniform(-4, 4, 3) / example.spacing
-        example, window = self._lesions.draw(rng)
+        example, window = (self._mistakes if self._mistakes and kind > 0.8 else self._lesions).draw(rng)
         reach_mm = np.maximum(0.33 * PATCH * self._step_mm, size(window) * example.spacing / 2)
         return example, middle(window) + rng.uniform(-1, 1, 3) * reach_mm / example.spacing
 
@@ -140,6 +148,6 @@ class FinderLesson:
         false = (functional.softplus(logits) * (target == 0) * weight).flatten(1)
         return missed + 1.5 * torch.topk(false, 8, dim=1).values.mean() + 10 * false.mean()
 
-    def review(self, probability: np.ndarray) -> None:
-        fooled = (probability * self._background).max(axis=(1, 2, 3, 4)) > 0.5
-        self._hard.extend(place for place, wrong in zip(self._places, fooled, strict=True) if wrong)
+    def review(self, batch: Batch, probability: np.ndarray) -> None:
+        fooled = (probability * (batch.target == 0) * (batch.weight > 0)).max(axis=(1, 2, 3, 4)) > 0.5
+        self._hard.extend(place for place, wrong in zip(batch.notes, fooled, strict=True) if wrong)

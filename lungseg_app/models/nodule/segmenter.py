@@ -6,26 +6,30 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lungseg_app.imaging import Image, Mask, Modality
-from lungseg_app.imaging.components import Window, block, deepest, size, start
+from lungseg_app.imaging.components import Window, block, deepest, middle, size, start, whole, widened
 from lungseg_app.imaging.orientation import Axial
 from lungseg_app.models import prompts
+from lungseg_app.models.compiled import ANY
 from lungseg_app.models.examples import Example, Group
 from lungseg_app.models.lessons import Lesson
 from lungseg_app.models.model import Finding, Proposal, Segmenter, doubt
 from lungseg_app.models.nodule import samples
 from lungseg_app.models.nodule.enhancement import enhance
-from lungseg_app.models.nodule.finder import LIMITS_HU, Candidate, FinderNetwork, find
+from lungseg_app.models.nodule.finder import LIMITS_HU, Candidate, FinderNetwork, find, finder_input
 from lungseg_app.models.nodule.lungs import check_hounsfield, lung_mask
 from lungseg_app.models.nodule.network import WIUNetPlusPlus
 from lungseg_app.models.outline_lesson import OutlineLesson
 from lungseg_app.models.outlining import Framing, Outliner
-from lungseg_app.models.prompts import Prompt, as_point
+from lungseg_app.models.prompts import Point, Prompt, as_point
 from lungseg_app.models.regions import Patch, Raster, Region
+from lungseg_app.models.runtime import pooled
 
 PICTURE_CHANNELS = 5
 MAX_CANDIDATES = 300
 # The cut that gives the best expected Dice is half of that Dice, which matters for lesions that are mostly border.
 CUT = 0.42
+SURE = 0.65
+FEATURE_VOXELS = 24
 
 _COMMON = {
     "finder": {"widths": [16, 32, 64], "step_mm": 1.0},
@@ -37,6 +41,8 @@ _COMMON = {
 class NoduleSegmenter(Segmenter):
     name = "wi_unetpp"
     modality = Modality.CT
+    # No real nodule can be shipped to rehearse, so only a low rate keeps them from being forgotten.
+    retraining_rates = (3e-4, 2e-4)
     variants: ClassVar = {
         "3d": _COMMON | {"outliner": {"dims": 3, "widths": [32, 48, 64, 64, 32], "stride": 2, "detail_width": 16}},
         "2d": _COMMON | {"outliner": {"dims": 2, "widths": [32, 48, 64, 96, 128], "stride": 1, "detail_width": 16}},
@@ -44,9 +50,16 @@ class NoduleSegmenter(Segmenter):
 
     def __init__(self, settings: dict[str, Any]) -> None:
         super().__init__(settings)
+        self._finder = FinderNetwork(settings["finder"]["widths"])
+        self._marked: dict[Example, tuple[list[Candidate], list[Window]]] = {}
         self.networks = {
-            "finder": FinderNetwork(settings["finder"]["widths"]),
+            "finder": self._finder,
             "outliner": WIUNetPlusPlus(channels=PICTURE_CHANNELS + prompts.CHANNELS, **settings["outliner"]),
+        }
+        side = settings["framing"]["size"]
+        self.input_shapes = {
+            "finder": (1, ANY, ANY, ANY),
+            "outliner": (PICTURE_CHANNELS + prompts.CHANNELS, *[side] * 3),
         }
         mirrors = ((-1, -2), (-1, -3), (-2, -3))
         self.outliner = Outliner(self.networks["outliner"], Framing(**settings["framing"]), self._picture, mirrors, CUT)
@@ -107,23 +120,39 @@ class NoduleSegmenter(Segmenter):
 
     def lesson(self, network: str, groups: Sequence[Group], rng: np.random.Generator) -> Lesson:
         if network == "finder":
-            return samples.FinderLesson(groups, self.settings["finder"]["step_mm"], rng)
+            mistakes = (lambda _: []) if network in self.untrained else self._mistakes
+            return samples.FinderLesson(groups, self.settings["finder"]["step_mm"], mistakes, rng)
         return OutlineLesson(self.outliner, groups, samples.view, self._decoys, rng)
 
+    def _marks(self, example: Example) -> tuple[list[Candidate], list[Window]]:
+        """The finder's false marks in an example, likeliest first, and the lesions that it misses."""
+        if example not in self._marked:
+            scan, numbers = example.open()
+            false, found = [], set()
+            for candidate in self.candidates(scan, floor=0.05):
+                touched = set(np.unique(numbers[widened(candidate.window, 2, numbers.shape)]).tolist()) - {0}
+                false += [] if touched else [candidate]
+                found |= touched if candidate.probability > SURE else set()
+            self._marked[example] = false, [w for number, w in enumerate(example.lesions, 1) if number not in found]
+        return self._marked[example]
+
+    def _mistakes(self, example: Example) -> list[Window]:
+        false, missed = self._marks(example)
+        return [*missed, *(candidate.window for candidate in false if candidate.probability > 1 - SURE)]
+
     def _decoys(self, example: Example) -> list[Window]:
-        """The finder's likeliest false marks in an example."""
-        scan, numbers = example.open()
-        false = [c.window for c in self.candidates(scan, floor=0.05) if not numbers[_widened(c.window)].any()]
-        return false[: 2 + len(example.sites) // 100]
+        return [candidate.window for candidate in self._marks(example)[0][: 2 + len(example.sites) // 100]]
+
+    def _features(self, image: Image, point: Point | None) -> np.ndarray:
+        axial, scan = _axial(image)
+        centre = axial.turn_point(np.array(point)) if point else middle(whole(scan.voxels.shape))
+        region = Region(centre, self.settings["finder"]["step_mm"] / scan.spacing, (FEATURE_VOXELS,) * 3)
+        return pooled(self._finder.encode, finder_input(scan, region))
 
 
 def _moved(window: Window, move: Callable[[np.ndarray], np.ndarray]) -> Window:
     low, high = np.sort([move(start(window)), move(start(window) + size(window) - 1)], axis=0)
     return block(low, high - low + 1)
-
-
-def _widened(window: Window) -> Window:
-    return tuple(slice(max(0, a - 2), a + n + 2) for a, n in zip(start(window), size(window), strict=True))
 
 
 def _axial(image: Image) -> tuple[Axial, Raster]:

@@ -79,7 +79,7 @@ class GlobalLesson:
 
     def draw(self) -> Batch:
         inputs, target = map(np.stack, zip(*(self._sample() for _ in range(self._batch)), strict=True))
-        return Batch(inputs, target, np.ones(1, np.float32))
+        return Batch(inputs, target, np.ones((len(inputs), 1, 1, 1), np.float32))
 
     def _sample(self) -> tuple[np.ndarray, np.ndarray]:
         rng = self._rng
@@ -95,5 +95,5 @@ class GlobalLesson:
         grey, truth = _varied(frame.voxels, numbers > 0, centre - 0.5, extent, self._side, rng)
         return picture(Raster(grey, frame.spacing), Region.whole(grey.shape, grey.shape)), truth[None]
 
-    def review(self, probability: np.ndarray) -> None:
+    def review(self, batch: Batch, probability: np.ndarray) -> None:
         """Frames are drawn afresh each time."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from lungseg_app.imaging.components import Window, bounds, size
+from lungseg_app.imaging.components import Window, bounds, size, whole
 from lungseg_app.models.regions import Raster
 
 UNITS = 100.0
@@ -31,11 +31,11 @@ class Sector:
         if 0 < inside[window].size < 0.8 * inside.size:
             inside[window] &= _scanned(frame[window])
             window = bounds(inside & (frame > 0))
-        return cls(window, inside[window]) if inside[window].any() else cls(cls.whole(frame.shape).window, inside)
+        return cls(window, inside[window]) if inside[window].any() else cls(whole(frame.shape), inside)
 
     @classmethod
     def whole(cls, shape: tuple[int, ...]) -> Sector:
-        return cls(tuple(slice(0, length) for length in shape), np.ones(shape, bool))
+        return cls(whole(shape), np.ones(shape, bool))
 
     def raster(self, frame: np.ndarray, pixel_size: np.ndarray) -> Raster:
         """The scan alone. Its longer side is 100 units, since most frames come without a pixel size."""

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import ndimage
 
 from lungseg_app.imaging import Image, Mask, Modality
-from lungseg_app.imaging.components import block, bounds, deepest, joined, middle, parts, size, start
+from lungseg_app.imaging.components import block, bounds, deepest, dice, joined, middle, parts, size, start, whole
 from lungseg_app.models import prompts
 from lungseg_app.models.examples import Group
 from lungseg_app.models.lessons import Lesson
@@ -17,7 +17,7 @@ from lungseg_app.models.outline_lesson import OutlineLesson
 from lungseg_app.models.outlining import Framing, Outline, Outliner
 from lungseg_app.models.prompts import Point, Prompt, as_point
 from lungseg_app.models.regions import Patch, Raster, Region
-from lungseg_app.models.runtime import probabilities
+from lungseg_app.models.runtime import pooled, probabilities
 from lungseg_app.models.subpleural import samples
 from lungseg_app.models.subpleural.network import BRN
 from lungseg_app.models.subpleural.sector import Sector
@@ -43,6 +43,7 @@ _COMMON = {
 class SubpleuralSegmenter(Segmenter):
     name = "brn"
     modality = Modality.ULTRASOUND
+    retraining_rates = (1.5e-3, 4e-4)
     variants: ClassVar = {encoder: _COMMON | {"encoder": encoder} for encoder in ("resnet18", "vgg16")}
 
     def __init__(self, settings: dict[str, Any]) -> None:
@@ -52,10 +53,17 @@ class SubpleuralSegmenter(Segmenter):
             "local": BRN(settings["encoder"], 1 + prompts.CHANNELS, settings["widths"]),
         }
         self.networks = dict(self._stages)
+        whole, crop = settings["global_size"], settings["framing"]["size"]
+        self.input_shapes = {"global": (1, whole, whole), "local": (1 + prompts.CHANNELS, crop, crop)}
         self.outliner = Outliner(self.networks["local"], Framing(**settings["framing"]), samples.picture, ((-1,),))
 
     def prepare_from_scratch(self, network: str) -> None:
+        super().prepare_from_scratch(network)
         self._stages[network].encoder.load_imagenet()
+
+    def _features(self, image: Image, point: Point | None) -> np.ndarray:
+        frame = _sector(image, (), None).raster(image.voxels[point[0] if point else 0], image.geometry.spacing[1:])
+        return pooled(self._stages["global"].encoder, samples.picture(frame, self._whole(frame)))
 
     def locate(self, frames: Sequence[Raster]) -> np.ndarray:
         """The global stage's map of each frame, on the network's own grid, steadied over neighbouring frames."""
@@ -74,14 +82,14 @@ class SubpleuralSegmenter(Segmenter):
         frames = [sector.raster(frame, image.geometry.spacing[1:]) for frame in image.voxels]
         if not sector.inside.any():
             return Proposal(Mask.empty(image.geometry), (), 0.0)
-        maps, whole = self.locate(frames), self._whole(frames[0])
+        maps, grid = self.locate(frames), self._whole(frames[0])
         scores = np.zeros((len(frames), *sector.inside.shape), np.uint8)
         confidences, disagreements, anchors = [], [], []
         # In a clip a candidate is a whole track, so that it is either marked throughout or not at all.
         for window, track in parts(maps > min(CANDIDATE_FLOOR, max(threshold, 0.05))):
             heat = np.where(track, maps[window], 0)
             outlines = {
-                index: self._refine(frames[index], whole, Patch(window[1:], section), careful=len(frames) == 1)
+                index: self._refine(frames[index], grid, Patch(window[1:], section), careful=len(frames) == 1)
                 for index, section in enumerate(heat, window[0].start)
                 if np.count_nonzero(section) >= MIN_CANDIDATE_PIXELS
             }
@@ -98,20 +106,21 @@ class SubpleuralSegmenter(Segmenter):
         findings = [finding for anchor in anchors if (finding := _finding(marked, sector, *anchor))]
         return Proposal(_on_image(marked, sector, image), tuple(findings), doubt(confidences, disagreements))
 
-    def _refine(self, frame: Raster, whole: Region, heat: Patch, careful: bool) -> tuple[Outline, float]:
+    def _refine(self, frame: Raster, grid: Region, heat: Patch, careful: bool) -> tuple[Outline, float]:
         """The local stage on one candidate's enlarged box, and how sure both stages together are of it."""
         peak = float(heat.values.max())
         core = bounds(heat.values > 0.5 * peak)
-        centre = whole.to_raster(start(heat.window) + middle(core))
-        sides = CONTEXT * self.outliner.framing.sides(size(core) * whole.step * frame.spacing)
+        centre = grid.to_raster(start(heat.window) + middle(core))
+        sides = CONTEXT * self.outliner.framing.sides(size(core) * grid.step * frame.spacing)
         region = self.outliner.framing.region(centre, sides, frame.spacing)
         outline = self.outliner.look(frame, region, Prompt(), careful=careful)
         # On real lung the two stages go wrong in different places, so their maps are averaged.
         local = outline.probability
-        coarse = whole.paste(heat.within(Sector.whole(whole.shape).window), frame.voxels.shape).within(local.window)
-        averaged = replace(outline, probability=Patch(local.window, (local.values + coarse) / 2))
+        coarse = grid.paste(heat.within(whole(grid.shape)), frame.voxels.shape).within(local.window)
+        apart = float(np.abs(local.values - coarse).sum() / (np.maximum(local.values, coarse).sum() + 1))
+        averaged = Outline(Patch(local.window, (local.values + coarse) / 2), region, max(outline.uncertainty, apart))
         # Healthy lung has many small dark patches, so a small candidate needs both stages to be much surer.
-        share = np.count_nonzero(heat.values > 0.5 * peak) / np.prod(whole.shape)
+        share = np.count_nonzero(heat.values > 0.5 * peak) / np.prod(grid.shape)
         return averaged, float((peak * outline.confidence) ** (0.5 + 4 * np.exp(-share / SMALL_SHARE)))
 
     def _lesion(self, image: Image, prompt: Prompt, before: Patch | None) -> Patch:
@@ -143,7 +152,7 @@ class SubpleuralSegmenter(Segmenter):
         window = (*frames, *sector.window)
         values = before.within(window) if before else np.zeros(size(window), bool)
         for index, outline in outlines.items():
-            values[index - frames[0].start] = outline.mask.within(Sector.whole(values.shape[1:]).window) & sector.inside
+            values[index - frames[0].start] = outline.mask.within(whole(values.shape[1:])) & sector.inside
         lesion = Patch(window, values)
         for point in filter(lesion.at, prompt.outside):
             values[tuple(point - start(window))] = False
@@ -157,9 +166,8 @@ class SubpleuralSegmenter(Segmenter):
         before = previous.mask
         click = as_point(start(before.window) + deepest(before.values, frame.spacing))
         outline = self.outliner.look(frame, previous.region, Prompt(inside=(click,)), previous.probability)
-        after = outline.mask.within(before.window)
-        dice = 2 * (after & before.values).sum() / (after.sum() + before.values.sum())
-        return replace(outline, region=self.outliner.reframed(frame, outline)) if dice > 0.6 else None
+        overlap = dice(outline.mask.within(before.window), before.values)
+        return replace(outline, region=self.outliner.reframed(frame, outline)) if overlap > 0.6 else None
 
     def examples(self, image: Image, mask: Mask) -> Iterator[tuple[Raster, np.ndarray, np.ndarray]]:
         frames, sector = mask.labelled_frames, Sector.of(image.voxels)
