@@ -33,4 +33,4 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	npx --yes eslint@9.39.5 lungseg_app/server/ohif
+	npx --yes eslint@9.39.5 lungseg_app/server

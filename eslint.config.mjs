@@ -3,9 +3,11 @@ const errors = (names) => Object.fromEntries(names.split(' ').map((name) => [nam
 
 export default [
   {
-    files: ['lungseg_app/server/ohif/*.js'],
+    files: ['lungseg_app/server/**/*.js'],
     languageOptions: {
-      globals: readOnly('window document fetch Event EventTarget setTimeout clearTimeout cornerstone cornerstoneTools'),
+      globals: readOnly(
+        'window document fetch Event EventTarget URLSearchParams setTimeout clearTimeout cornerstone cornerstoneTools',
+      ),
     },
     rules: {
       ...errors('no-undef no-unused-vars no-unreachable no-shadow no-var prefer-const eqeqeq no-eval no-dupe-keys'),

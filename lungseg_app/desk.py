@@ -2,83 +2,88 @@
 
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
 
+import numpy as np
+
+from lungseg_app.assessing import REFUSED, Assessor
 from lungseg_app.errors import InputError
-from lungseg_app.imaging import Mask
+from lungseg_app.imaging import Mask, Modality
 from lungseg_app.learning import selection
-from lungseg_app.models import catalogue
+from lungseg_app.learning.selection import STRATEGIES, Strategy
+from lungseg_app.store.assessments import Assessment
 from lungseg_app.store.cases import Case
 from lungseg_app.store.labels import FINAL, PROPOSAL, authoritative
 from lungseg_app.workspace import Workspace
 
 REOPENING_SECONDS = 300
-SCORING_SECONDS = 4.0
+# How long a reader waits for cases to be assessed when the background has not got to any.
+PATIENCE_SECONDS = 2.0
 
 
 class Desk:
     def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self._handing_out = threading.Lock()
+        self._workspace, self._assessor = workspace, Assessor(workspace)
+        self._handing_out, self._rng = threading.Lock(), np.random.default_rng()
         self._reopened: dict[tuple[str, str], float] = {}
         self._on_proposal: set[tuple[str, str]] = set()
-        self._refused: set[str] = set()
-        self._scorer = ThreadPoolExecutor(1)
-        self._scoring: Future[None] | None = None
 
-    def next_case(self, strategy: str, reader: str = "", other_than: Case | None = None) -> Case | None:
+    def next_case(
+        self, name: str, reader: str = "", other_than: Case | None = None, modality: Modality | None = None
+    ) -> Case | None:
         """The case is leased, so that the next reader gets another."""
-        workspace, reopen = self._workspace, strategy == "submitted"
+        workspace, strategy = self._workspace, STRATEGIES[name]
         with self._handing_out:
             workspace.keep_fresh()
-            if not (choices := self._choices(reopen, other_than)):
+            if not (choices := self._choices(strategy, other_than, modality)):
                 workspace.refresh()
-                choices = self._choices(reopen, other_than)
+                choices = self._choices(strategy, other_than, modality)
             if not choices:
                 return None
-            case = self._least_certain(choices) if strategy == "uncertainty" else selection.any_of(choices)
-            workspace.cases.hand_out(case)
-            if reopen:
+            case = self._choose(strategy, choices)
+            workspace.cases.hand_out(case, reopened=strategy.reopens)
+            if strategy.reopens:
                 self._reopened[reader, case.id] = time.monotonic() + REOPENING_SECONDS
             return case
 
-    def _choices(self, labelled: bool, other_than: Case | None) -> list[Case]:
-        labels = self._workspace.labels.all_current()
+    def _choices(self, strategy: Strategy, other_than: Case | None, modality: Modality | None) -> list[Case]:
+        labels, queue = self._workspace.labels.all_current(), self._workspace.cases.queue()
         cases = {
-            case.id: case for case in self._workspace.cases.all() if (FINAL in labels.get(case.id, ())) == labelled
+            case.id: case
+            for case in self._workspace.cases.all()
+            if (FINAL in labels.get(case.id, ())) == strategy.reopens and modality in (None, case.modality)
         }
         cases.pop(other_than.id if other_than else "", None)
-        return [cases[name] for name in selection.available(cases, self._workspace.cases.queue())]
+        if not strategy.reopens:
+            return [cases[name] for name in selection.available(cases, queue)]
+        # Each label is served once before any is served again, whether or not it was then changed.
+        reopened = self._workspace.cases.reopened()
+        unseen = [case for name, case in cases.items() if name not in reopened]
+        return unseen or sorted(cases.values(), key=lambda case: reopened[case.id])[:1]
 
-    def _least_certain(self, choices: list[Case]) -> Case:
-        """Of those that the live models have scored. A few seconds' more are scored for the next time."""
-        if not (scores := self._scores(choices)):
-            self._score(choices)
-            scores = self._scores(choices)
-        chosen = max(scores, key=lambda scored: scored[0])[1] if scores else choices[0]
-        if len(scores) < len(choices) and not (self._scoring and not self._scoring.done()):
-            self._scoring = self._scorer.submit(self._score, choices)
-        return chosen
+    def _choose(self, strategy: Strategy, choices: list[Case]) -> Case:
+        any_one = choices[self._rng.integers(len(choices))]
+        if not strategy.rule or len(choices) == 1:
+            return any_one
+        if not (fresh := self._assessor.fresh(choices)):
+            self._assessor.work((choices[n] for n in self._rng.permutation(len(choices))), PATIENCE_SECONDS)
+            fresh = self._assessor.fresh(choices)
+        if not (ready := [case for case in choices if case.id in fresh and fresh[case.id].doubt != REFUSED]):
+            return any_one
+        if strategy.rule is selection.most_doubtful:
+            return ready[strategy.rule([fresh[case.id] for case in ready], (), self._rng)]
+        # The two models' embeddings cannot be compared, so each modality gets turns in proportion to its cases.
+        modality = ready[self._rng.integers(len(ready))].modality
+        ready = [case for case in ready if case.modality is modality]
+        done = [each for each in self._done() if each.embedding.shape == fresh[ready[0].id].embedding.shape]
+        return ready[strategy.rule([fresh[case.id] for case in ready], done, self._rng)]
 
-    def _scores(self, cases: list[Case]) -> list[tuple[float, Case]]:
-        labels = self._workspace.labels.all_current()
-        live = {name: self._workspace.versions.live(name) for name in catalogue.MODELS}
-        proposals = ((labels[case.id].get(PROPOSAL), case) for case in cases if case.id in labels)
-        return [
-            (p.info["uncertainty"], case) for p, case in proposals if p and live[p.info["model"]] == p.info["version"]
-        ]
-
-    def _score(self, cases: list[Case]) -> None:
-        deadline = time.monotonic() + SCORING_SECONDS
-        done = {case.id for _, case in self._scores(cases)}
-        for case in selection.shuffled([c for c in cases if c.id not in done and c.signature not in self._refused]):
-            try:
-                self._workspace.propose(case)
-            except InputError:
-                # The model cannot work on it. It comes last, and whoever opens it is told why.
-                self._refused.add(case.signature)
-            if time.monotonic() > deadline:
-                break
+    def _done(self) -> list[Assessment]:
+        """Of the cases that are labelled or leased, the latest last."""
+        workspace = self._workspace
+        times = {name: tags[FINAL].created for name, tags in workspace.labels.all_current().items() if FINAL in tags}
+        times |= {name: when for name, (when, _) in workspace.cases.queue().items() if selection.is_leased(when)}
+        known = workspace.assessments.all()
+        return [known[name] for name in sorted(times, key=times.__getitem__) if name in known]
 
     def first_look(self, case: Case, reader: str, model: str, sensitivity: float) -> Mask:
         """A proposal. Slicer asks for one on whatever it opens, so a case that was just reopened gives its label."""

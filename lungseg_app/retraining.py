@@ -1,45 +1,31 @@
 """Making a new version from a workspace's labels, and promoting it if it is no worse."""
 
-import json
 import shutil
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from lungseg_app import curriculum, training_status
+from lungseg_app.curriculum import Curriculum
 from lungseg_app.errors import ConflictError, InputError
-from lungseg_app.imaging.files import replacing
-from lungseg_app.learning import promotion
 from lungseg_app.learning.dataset import Dataset
-from lungseg_app.learning.training import DEFAULT_MINUTES, Recipe, Report, train, unused
-from lungseg_app.models import catalogue
+from lungseg_app.learning.preparing import unused
+from lungseg_app.learning.promotion import Examination, Verdict, examine
+from lungseg_app.learning.split import MIN_HELD_OUT
+from lungseg_app.learning.training import DEFAULT_MINUTES, Recipe, Report, rate_for, train
+from lungseg_app.models import catalogue, cluster
+from lungseg_app.models.weights import Card
+from lungseg_app.training_status import DONE, FAILED, STOPPED, UNCHANGED, Status
 from lungseg_app.workspace import Workspace
 
 STEPS_A_CASE = 15
-
-
-@dataclass(frozen=True)
-class Status:
-    """Of a workspace's latest run. ``outcome`` is set once that has ended, unless it was killed."""
-
-    model: str
-    done: float = 0.0
-    doing: str = "starting"
-    dice: float | None = None
-    outcome: str | None = None
-
-
-def status(workspace: Workspace) -> Status | None:
-    path = _folder(workspace) / "status.json"
-    return Status(**json.loads(path.read_text("utf-8"))) if path.exists() else None
-
-
-def publish(workspace: Workspace, now: Status) -> None:
-    with replacing(_folder(workspace) / "status.json") as draft:
-        draft.write_text(json.dumps(asdict(now)), "utf-8")
+MAX_CURVE_POINTS = 400
 
 
 def labelled(workspace: Workspace, model: str) -> Dataset:
@@ -58,77 +44,106 @@ def retrain(
     weights: Path | None = None,
 ) -> str:
     """Train from the live version, and say what came of it. The first of any ``datasets`` is the workspace's own."""
-    dataset, others = labelled(workspace, recipe.model), datasets[1:]
+    dataset = labelled(workspace, recipe.model)
     if datasets:
         chosen = {case.id for case in datasets[0].cases}
         dataset = replace(datasets[0], cases=[case for case in dataset.cases if case.id in chosen])
         if not dataset.cases:
             raise InputError(f"no labelled case of {dataset.name} meets the condition")
-    folder = _folder(workspace)
+    folder = training_status.folder(workspace.database)
     folder.mkdir(exist_ok=True)
-    try:
-        with FileLock(folder / "run.lock", timeout=0):
-            return _Run(workspace, recipe, report).to_its_end(dataset, others, weights)
-    except Timeout:
-        raise ConflictError(f"another training run is going on in {dataset.name}") from None
+    with ExitStack() as held:
 
+        def lock() -> None:
+            try:
+                held.enter_context(FileLock(folder / "run.lock", timeout=0))
+            except Timeout:
+                raise ConflictError(f"another training run is going on in {dataset.name}") from None
 
-def _folder(workspace: Workspace) -> Path:
-    return workspace.database.folder / "training"
+        cluster.by_leader(lock)
+        return _Run(workspace, recipe, report, dataset, weights).to_its_end(datasets[1:])
 
 
 class _Run:
-    def __init__(self, workspace: Workspace, recipe: Recipe, report: Report) -> None:
-        self._workspace, self._recipe, self._report = workspace, recipe, report
-        self._status, self._published = Status(recipe.model), 0.0
+    """Under torchrun every process trains, and the leader does all the rest."""
 
-    def to_its_end(self, dataset: Dataset, others: Sequence[Dataset], weights: Path | None) -> str:
-        self._publish()
+    def __init__(
+        self, workspace: Workspace, recipe: Recipe, report: Report, own: Dataset, weights: Path | None
+    ) -> None:
+        self._workspace, self._recipe, self._report, self._own = workspace, recipe, report, own
+        self._folder, self._live = training_status.folder(workspace.database), workspace.versions.live(recipe.model)
+        self._parent = None if weights or recipe.from_scratch else self._live
+        self._weights = weights or workspace.versions.folder(recipe.model, self._live)
+        self._status, self._published = Status.of_process(recipe.model), 0.0
+
+    def to_its_end(self, others: Sequence[Dataset]) -> str:
+        self._publish(doing="checking the live version")
         try:
-            outcome = self._train(dataset, others, weights)
-        except Exception as error:
-            self._publish(outcome=f"Training failed, and the live version is unchanged: {error}")
+            plan, before = cluster.by_leader(self._plan)
+            datasets = plan.datasets(self._own, others)
+            recipe = self._filled_in(self._recipe, datasets, before)
+            datasets += [] if recipe.from_scratch else curriculum.rehearsal(recipe, datasets)
+            card = train(recipe, datasets, self._weights, self._folder / "model", self._folder, self._progress)
+            return cluster.by_leader(partial(self._conclude, card, plan, before))
+        except KeyboardInterrupt:
+            self._end(STOPPED, f"Training was stopped, {UNCHANGED}")
             raise
-        self._publish(done=1.0, outcome=outcome)
-        return outcome
+        except Exception as error:
+            self._end(FAILED, f"Training failed, {UNCHANGED}: {error}")
+            raise
 
-    def _train(self, dataset: Dataset, others: Sequence[Dataset], weights: Path | None) -> str:
-        recipe, versions, folder = self._recipe, self._workspace.versions, _folder(self._workspace)
-        for left_over in (*folder.glob("examples-*"), *folder.glob("model")):
+    def _plan(self) -> tuple[Curriculum, Examination]:
+        for left_over in (*self._folder.glob("examples-*"), *self._folder.glob("model")):
             shutil.rmtree(left_over)
-        training, held_out = promotion.split(dataset.cases)
-        unseen = {case.patient for case in held_out}
-        datasets = [
-            replace(dataset, cases=training),
-            *(replace(other, cases=[c for c in other.cases if c.patient not in unseen]) for other in others),
-        ]
-        if not (recipe.steps or recipe.from_scratch):
-            # A handful of labels would be learnt by heart, at the cost of all else, well within the time.
-            steps = STEPS_A_CASE * sum(len(each.cases) for each in datasets)
-            recipe = replace(recipe, steps=steps, minutes=recipe.minutes or DEFAULT_MINUTES)
-        live = versions.live(recipe.model)
-        parent = None if weights or recipe.from_scratch else live
-        trained = folder / "model"
-        card = train(recipe, datasets, weights or versions.folder(recipe.model, live), trained, folder, self._progress)
+        workspace, recipe = self._workspace, self._recipe
+        workspace.note_training(recipe.model)
+        parent = None if recipe.from_scratch else Card.read(self._weights)
+        plan = curriculum.plan(workspace, recipe.model, self._own, parent, recipe.minutes or DEFAULT_MINUTES)
+        live = catalogue.load(workspace.versions.folder(recipe.model, self._live))
+        return plan, examine(live, plan.examination(self._own), with_clicks=True)
 
+    def _filled_in(self, recipe: Recipe, datasets: Sequence[Dataset], before: Examination) -> Recipe:
+        if recipe.from_scratch:
+            return recipe
+        if not recipe.rate and before.cases >= MIN_HELD_OUT:
+            recipe = replace(recipe, rate=rate_for(recipe.model, before.dice))
+        if recipe.steps:
+            return recipe
+        # A handful of labels would be learnt by heart, at the cost of all else, well within the time.
+        steps = max(1, STEPS_A_CASE * sum(len(each.cases) for each in datasets))
+        return replace(recipe, steps=steps, minutes=recipe.minutes or DEFAULT_MINUTES)
+
+    def _conclude(self, card: Card, plan: Curriculum, before: Examination) -> str:
         self._publish(doing="checking the new version")
-        old, new = (catalogue.load(path) for path in (versions.folder(recipe.model, live), trained))
-        verdict = promotion.compare(old, new, held_out or training, held_out=bool(held_out))
-        replace(card, parent=None if parent is None else f"v{parent}", scores=asdict(verdict)).write(trained)
-        version = versions.add(recipe.model, trained, parent, str(verdict))
-        for checkpoint in folder.glob("*.safetensors"):
+        model, versions, trained = self._recipe.model, self._workspace.versions, self._folder / "model"
+        verdict = Verdict(before, examine(catalogue.load(trained), plan.examination(self._own)), plan.own_patients)
+        parent = None if self._parent is None else f"v{self._parent}"
+        replace(card, parent=parent, scores=asdict(verdict)).write(trained)
+        for checkpoint in self._folder.glob("*.safetensors"):
             checkpoint.unlink()
-        self._status = replace(self._status, dice=verdict.after)
-        if not verdict.passes:
-            return f"{recipe.model} v{version.number} is worse, so v{live} stays live: {verdict}{unused(card.data)}"
-        versions.promote(recipe.model, version.number)
-        return f"{recipe.model} v{version.number} is live: {verdict}{unused(card.data)}"
+        with self._workspace.database.lock:
+            overtaken = versions.live(model) != self._live
+            objection = "the live version was changed while it trained" if overtaken else verdict.objection
+            text = f"{objection} ({verdict})" if objection else str(verdict)
+            number = versions.add(model, trained, self._parent, text).number
+            if not objection:
+                versions.promote(model, number)
+            standing = f"stays a candidate, and v{versions.live(model)} live" if objection else "is live"
+            self._status = replace(self._status, done=1.0, dice=verdict.after.dice if before.cases else None)
+            return self._end(DONE, f"{model} v{number} {standing}: {text}{unused(card.data)}")
 
     def _progress(self, doing: str, done: float, loss: float) -> None:
         self._report(doing, done, loss)
         if time.monotonic() - self._published > 1:
-            self._publish(doing=doing, done=0.95 * done)
+            curve = (*self._status.curve, *([(doing, done, loss)] if loss else []))
+            self._publish(doing=doing, done=0.95 * done, curve=curve[:: 1 + (len(curve) > MAX_CURVE_POINTS)])
+
+    def _end(self, state: str, outcome: str) -> str:
+        self._status = self._status.ending(state, outcome)
+        self._publish()
+        return outcome
 
     def _publish(self, **changes: Any) -> None:
         self._status, self._published = replace(self._status, **changes), time.monotonic()
-        publish(self._workspace, self._status)
+        if not cluster.rank():
+            training_status.publish(self._workspace.database, self._status)

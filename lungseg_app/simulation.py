@@ -13,7 +13,7 @@ from lungseg_app.imaging import Geometry, Image, Mask, Modality
 from lungseg_app.imaging.dicom_writer import write_ct_series
 from lungseg_app.imaging.files import write_image
 from lungseg_app.imaging.labels import mask_ending, write_mask
-from lungseg_app.imaging.pictures import to_grey, write_still
+from lungseg_app.imaging.pictures import write_still
 from lungseg_app.imaging.volumes import write_volume
 from lungseg_app.phantoms.ct import scanner
 from lungseg_app.phantoms.ct.chest import Chest, Design
@@ -83,16 +83,13 @@ def simulate_ultrasound(
     simulator = Simulator(size, cut, healthy)
     for number in tqdm(range(count), unit="case", disable=None):
         clip, name = simulator.clip((seed, number), frames), f"us-{seed}-{number:05}"
-        geometry = Geometry.of_frames(clip.masks.shape, (clip.pixel_mm, clip.pixel_mm) if clip.pixel_mm else None)
-        image = Image(to_grey(clip.frames.reshape(*geometry.shape, -1)), geometry, Modality.ULTRASOUND)
+        image, mask = clip.labelled()
         ending = ".png" if frames == 1 else ".nrrd"
         if frames == 1:
             write_still(clip.frames[0], folder.file(name + ending))
         else:
             write_image(image, folder.file(name + ending))
-        folder.add(
-            name, ending, image, Mask(clip.masks, geometry), patient=name, pixel_mm=clip.pixel_mm, probe=clip.probe
-        )
+        folder.add(name, ending, image, mask, patient=name, pixel_mm=clip.pixel_mm, probe=clip.probe)
     return folder.close()
 
 

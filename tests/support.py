@@ -4,10 +4,13 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from lungseg_app.imaging import Geometry, Image, Mask, Modality
 from lungseg_app.imaging.components import parts
+from lungseg_app.imaging.files import write_image
+from lungseg_app.imaging.labels import write_mask
 from lungseg_app.imaging.pictures import to_grey
 from lungseg_app.models import catalogue
 from lungseg_app.models.weights import SHIPPED
@@ -76,3 +79,18 @@ def sonogram(seed=0, frames=1, lesions=1, view="fan"):
 @cache
 def shipped(model):
     return catalogue.load(SHIPPED / model)
+
+
+def labelled_folder(folder, cases):
+    """``cases`` gives each name an image and a mask."""
+    (folder / "labels/final").mkdir(parents=True, exist_ok=True)
+    for name, (image, mask) in cases.items():
+        ending = ".png" if len(image.voxels) == 1 else ".nrrd"
+        write_image(image, folder / f"{name}{ending}")
+        write_mask(mask, folder / f"labels/final/{name}{ending}")
+    return folder
+
+
+def drawn_wider(image, mask):
+    """As a reader would who always leaves a margin."""
+    return image, Mask(ndimage.maximum_filter(mask.voxels, (1, 11, 11)), mask.geometry)

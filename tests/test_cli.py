@@ -118,7 +118,8 @@ def test_the_public_set_is_imported_and_one_command_fits_it(lungseg, tmp_path):
     assert [(case.id, case.patient[-1]) for case in cases] == [("0001-1", "1"), ("0002-1", "2"), ("0002-10", "2")]
     assert [case.read()[1].digest() for case in cases] == [sonogram(seed)[1].digest() for seed in range(3)]
 
-    assert lungseg("train", studies, "--model", "brn", "--steps", 2)[1].startswith("brn v1 is live")
+    assert lungseg("train", studies, "--model", "brn", "--steps", 2)[1].startswith("brn v1 stays a candidate")
     assert "Jiang" in (studies / ".lungseg/models/brn/v1/card.json").read_text()
-    assert "v1   live" in lungseg("models", studies)[1]
+    assert "v1   candidate" in lungseg("models", studies)[1]
+    assert "v1   live" in lungseg("models", studies, "--promote", "brn", 1)[1]
     assert "brn        v0   live" in lungseg("models", studies, "--roll-back", "brn")[1]

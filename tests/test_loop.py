@@ -68,7 +68,7 @@ def test_propose_correct_retrain_and_propose_again(truths, tmp_path, launcher, e
         ]
 
         opened = {}
-        for strategy in ("uncertainty", "random", "uncertainty", "random", "random"):
+        for strategy in ("combined", "random", "uncertainty", "diversity", "random"):
             sample = client.next_sample(strategy, {})
             case, download = sample["id"], tmp_path / sample["name"]
             download.write_bytes(server.call("GET", "/datastore/image", params={"image": case}).content)
@@ -96,9 +96,10 @@ def test_propose_correct_retrain_and_propose_again(truths, tmp_path, launcher, e
             client.train_start(model, {"minutes": 10, "steps": 25})
             assert client.train_status(check_if_running=True)
             status = server.training_ended()
-            assert status["status"] == "DONE" and status["outcome"].startswith(f"{model} v1 is live"), status
+            assert status["status"] == "DONE" and "too few cases are held out" in status["outcome"], status
+            assert server.call("POST", f"/versions/{model}/promote?version=1").ok
             name, stats = next(iter(client.info()["train_stats"].items()))
-            assert (name, stats["epoch"]) == (model, stats["total_epochs"]) and stats["best_metric"] > 0.5
+            assert (name, stats["epoch"]) == (model, stats["total_epochs"])
             gains = []
             for case in cases:
                 scene, edited, before = opened[case]

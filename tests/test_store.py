@@ -8,6 +8,7 @@ import numpy as np
 import pydicom
 import pytest
 
+from lungseg_app.assessing import Assessor
 from lungseg_app.desk import Desk
 from lungseg_app.errors import InputError, NotFoundError
 from lungseg_app.imaging import Mask
@@ -164,7 +165,8 @@ def test_people_get_different_cases_until_a_lease_runs_out(tmp_path, monkeypatch
     for seed in range(4):
         write_image(sonogram(seed)[0], tmp_path / f"{seed}.png")
     workspace = opened(tmp_path)
-    desk = Desk(workspace)
+    desk, assessor = Desk(workspace), Assessor(workspace)
+    assert assessor.work(assessor.pending()) == 4 and not assessor.pending()
     order = [desk.next_case("uncertainty").id for _ in range(4)]
     doubts = [workspace.propose(workspace.cases.get(name))[1].uncertainty for name in order]
     assert sorted(order) == list("0123") and doubts == sorted(set(doubts), reverse=True)
@@ -314,3 +316,4 @@ def test_a_store_of_format_1_opens_whole(tmp_path):
     ]
     assert np.array_equal(current(workspace), shifted(2).voxels) and not workspace.problems()
     assert [(user.name, user.role) for user in Users(workspace.database).all()] == [("reader", "reviewer")]
+    assert Desk(workspace).next_case("review") == case and workspace.cases.reopened()

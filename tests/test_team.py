@@ -87,6 +87,9 @@ def test_slicers_client_works_through_a_personal_address_until_it_is_revoked(ser
     [
         ("POST", "/train/wi_unetpp", "reviewer", "admin"),
         ("DELETE", "/train/", "reviewer", "admin"),
+        ("PUT", "/train/automatic?after=0", "reviewer", "admin"),
+        ("POST", "/versions/brn/promote?version=9", "reviewer", "admin"),
+        ("POST", "/versions/brn/roll-back", "reviewer", "admin"),
         ("GET", "/datastore/?output=train", "reviewer", "admin"),
         ("DELETE", "/datastore/image?id=none", "reviewer", "admin"),
         ("DELETE", "/datastore/label?id=none&tag=final", "one", "reviewer"),
@@ -154,9 +157,7 @@ def test_a_browser_swaps_the_address_for_a_cookie_and_submits_under_its_users_na
         viewer.page.goto(server.url + server.prefixes["two"])
         [cookie] = [c for c in viewer.page.context.cookies() if c["name"].startswith("lungseg")]
         assert (
-            viewer.page.url.startswith(f"{server.url}/ohif")
-            and cookie["httpOnly"]
-            and cookie["value"] not in server.prefixes["two"]
+            viewer.page.url == f"{server.url}/" and cookie["httpOnly"] and cookie["value"] not in server.prefixes["two"]
         )
         viewer.page.get_by_text("browsed").first.click()
         viewer.page.get_by_text("Lung lesions").click()

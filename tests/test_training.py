@@ -1,28 +1,22 @@
 import json
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
 from torch import nn
 
 from lungseg_app.errors import InputError, TrainingError
-from lungseg_app.imaging import Mask
-from lungseg_app.imaging.files import write_image
-from lungseg_app.imaging.labels import write_mask
-from lungseg_app.learning import loop, promotion
+from lungseg_app.learning import loop
 from lungseg_app.learning.dataset import Dataset, Labelled
 from lungseg_app.learning.training import Recipe, train
 from lungseg_app.models import catalogue
+from lungseg_app.models.examples import Example, Group, Urn
 from lungseg_app.models.layers import conv, conv_block
 from lungseg_app.models.lessons import Batch, outline_loss
-from lungseg_app.models.runtime import place
+from lungseg_app.models.runtime import place, probabilities
 from lungseg_app.models.weights import SHIPPED, Card
-from lungseg_app.retraining import retrain, status
-from lungseg_app.workspace import Workspace
-from tests.support import phantom, sonogram
+from tests.support import phantom
 
 
 class Threshold:
@@ -34,9 +28,9 @@ class Threshold:
         self.inputs = scale * np.random.default_rng(0).standard_normal((4, 1, 12, 12), np.float32)
 
     def draw(self):
-        return Batch(self.inputs, self.inputs > 0, np.ones(1))
+        return Batch(self.inputs, self.inputs > 0, np.ones((len(self.inputs), 1, 1, 1)))
 
-    def review(self, probability):
+    def review(self, _batch, probability):
         self.accuracy = np.mean((probability > 0.5) == (self.inputs > 0))
 
 
@@ -140,55 +134,23 @@ def test_the_shipped_weights_are_small_credited_and_saw_no_validation_data():
         assert all(name.endswith("_train") or "origin" in entry for name, entry in card.data.items())
 
 
-def test_a_patient_stays_on_one_side_of_the_split():
-    cases = [Labelled(f"{p}-{n}", f"patient{p}", None) for p in range(200) for n in range(2)]
-    training, held_out = ({case.patient for case in side} for side in promotion.split(cases))
-    assert not training & held_out and 25 < len(held_out) < 55
-    assert {case.patient for case in promotion.split(cases[:100])[1]} <= held_out
+def test_a_batch_that_does_not_fit_the_gpu_goes_through_in_parts_with_the_same_gradient():
+    class Cramped(nn.Module):
+        def forward(self, inputs):
+            if len(inputs) > 1:
+                raise torch.OutOfMemoryError
+            return inputs
+
+    lesson, roomy, cramped = Threshold(), small_network(), small_network().append(Cramped())
+    results = [loop._Step(network, lesson, mixed=False)(lesson.draw()) for network in (roomy, cramped)]
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(
+        *([p.grad for p in network.parameters()] for network in (roomy, cramped)), rtol=1e-2, atol=1e-3
+    )
+    np.testing.assert_allclose(probabilities(cramped, lesson.inputs), results[0][1], atol=0.02)
 
 
-def labelled_frames(folder, spoil=lambda name, mask: mask):
-    (folder / "labels/final").mkdir(parents=True)
-    for seed in range(8):
-        image, mask = sonogram(seed)
-        write_image(image, folder / f"f{seed}.png")
-        write_mask(spoil(f"f{seed}", mask), folder / f"labels/final/f{seed}.png")
-    return Workspace(folder)
-
-
-def test_retraining_starts_from_the_live_version_and_can_be_rolled_back(tmp_path):
-    workspace = labelled_frames(tmp_path)
-    for number in (1, 2):
-        assert retrain(workspace, Recipe("brn", steps=2)).startswith(f"brn v{number} is live")
-    folders = [workspace.versions.folder("brn", number) for number in range(3)]
-    before, after = (load_file(folder / "local.safetensors")["head.weight"].float() for folder in folders[1:])
-    assert 0 < (after - before).abs().max() < 0.01
-    card = Card.read(folders[2])
-    assert card.parent == "v1" and card.steps("local") == Card.read(folders[0]).steps("local") + 4
-    held_out = {case.id for case in promotion.split(workspace.dataset().cases)[1]}
-    assert held_out and not held_out & set(card.data[tmp_path.name]["labels"])
-    assert [workspace.versions.roll_back("brn") for _ in range(2)] == [1, 0]
-    with pytest.raises(InputError, match="nothing to roll back"):
-        workspace.versions.roll_back("brn")
-
-
-def test_a_version_that_learnt_wrong_labels_does_not_go_live(tmp_path):
-    def spoil(name, mask):
-        held_out = promotion.split([Labelled(name, name, None), Labelled("", "f0", None)])[1]
-        return mask if name in [case.id for case in held_out] else Mask(mask.voxels[:, ::-1], mask.geometry)
-
-    workspace = labelled_frames(tmp_path, spoil)
-    outcome = retrain(workspace, Recipe("brn", steps=20, rate=0.003))
-    assert outcome.startswith("brn v1 is worse, so v0 stays live") and "held-out" in outcome
-    assert workspace.versions.live("brn") == 0 and status(workspace).outcome == outcome
-
-
-def test_labels_without_a_lesion_or_on_an_unusable_scan_do_not_stop_training(tmp_path):
-    image, empty = phantom(nodules=0)
-    (tmp_path / "labels/final").mkdir(parents=True)
-    for name, voxels in (("healthy", image.voxels), ("unscaled", image.voxels + 1024)):
-        write_image(replace(image, voxels=voxels), tmp_path / f"{name}.nrrd")
-        write_mask(empty, tmp_path / f"labels/final/{name}.nrrd")
-    (tmp_path / "cases.csv").write_text("id,patient\nhealthy,p\nunscaled,p\n")
-    outcome = retrain(Workspace(tmp_path), Recipe("wi_unetpp", steps=1))
-    assert outcome.startswith("wi_unetpp v1 is live") and "Left out 1, such as unscaled: its values" in outcome
+def test_examples_are_drawn_by_their_weight():
+    examples = [Example(None, None, [], None, weight) for weight in (1, 3)]
+    urn, rng = Urn([Group(examples, 1)], lambda example: [example.weight]), np.random.default_rng(0)
+    assert np.mean([urn.draw(rng) == 3 for _ in range(2000)]) == pytest.approx(0.75, abs=0.03)

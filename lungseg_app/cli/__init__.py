@@ -7,6 +7,7 @@ import typer
 
 from lungseg_app.cli import evaluate, importing, learn, simulate, team, use
 from lungseg_app.errors import InputError, TrainingError
+from lungseg_app.tether import end_with_parent
 
 app = typer.Typer(
     help="Pre-segment lung lesions in CT and ultrasound. A research tool, not a medical device.",
@@ -15,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (use.segment, use.serve, evaluate.evaluate, learn.train, learn.models, team.labels):
+for command in (use.segment, use.serve, evaluate.evaluate, learn.train, learn.models, learn.prepare, team.labels):
     app.command()(command)
 app.add_typer(simulate.app, name="simulate")
 app.add_typer(importing.app, name="import")
@@ -23,6 +24,7 @@ app.add_typer(team.users, name="users")
 
 
 def main() -> None:
+    end_with_parent()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -1,4 +1,4 @@
-"""``lungseg train`` and ``lungseg models``."""
+"""``lungseg train``, ``models`` and ``prepare``."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -34,6 +34,8 @@ def train(
     """Retrain a model. Run the same command again to resume after an interruption."""
     from lungseg_app.datasets import read_dataset
     from lungseg_app.learning import training
+    from lungseg_app.learning.preparing import unused
+    from lungseg_app.models import cluster
     from lungseg_app.models.weights import SHIPPED
     from lungseg_app.retraining import retrain
     from lungseg_app.store.database import Database
@@ -47,13 +49,15 @@ def train(
     datasets = [replace(read_dataset(folder).where(where), share=share) for folder, share in weighted]
     if from_scratch and only and not out:
         raise InputError("a version needs both networks trained; give --out to train only one from scratch")
-    with _progress_bar() as report:
+    with cluster.joined(), _progress_bar(silent=cluster.rank() > 0) as report:
         if out:
             card = training.train(recipe, datasets, weights or SHIPPED / model, out, out / ".training", report)
-            outcome = f"Wrote {model} to {out}{training.unused(card.data)}"
+            outcome = f"Wrote {model} to {out}{unused(card.data)}"
         else:
             outcome = retrain(Workspace(studies[0]), recipe, report, datasets, weights)
-    print(outcome)
+        leads = not cluster.rank()
+    if leads:
+        print(outcome)
 
 
 def models(
@@ -62,22 +66,59 @@ def models(
     roll_back: Annotated[
         str | None, Option(metavar="MODEL", help="Go back to the version that was live before.")
     ] = None,
+    automatic: Annotated[
+        int | None, Option(min=0, max=1_000_000, metavar="N", help="A server retrains after N new labels; 0 is never.")
+    ] = None,
 ) -> None:
     """List a folder's model versions, promote one, or roll back. A running server follows at once."""
+    from lungseg_app import training_status
     from lungseg_app.models import catalogue
     from lungseg_app.store.database import Database
     from lungseg_app.store.versions import Versions
+    from lungseg_app.workspace import AUTOMATIC
 
-    versions = Versions(Database(studies))
+    versions = Versions(database := Database(studies))
+    if automatic is not None:
+        database.set_setting(AUTOMATIC, automatic)
     if promote:
         versions.promote(catalogue.kind_named(promote[0]).name, promote[1])
     if roll_back:
         versions.roll_back(catalogue.kind_named(roll_back).name)
     for name in catalogue.MODELS:
         for version in versions.all(name):
-            live = "live" if version.number == versions.live(name) else ""
             parent = "" if version.parent is None else f"from v{version.parent}: "
-            print(f"{name:<10} v{version.number:<3} {live:<5}{parent}{version.verdict}")
+            print(f"{name:<10} v{version.number:<3} {version.state:<10}{parent}{version.verdict}")
+    if after := database.setting(AUTOMATIC, 0):
+        print(f"A server retrains a model after {after} new labels")
+    if status := training_status.latest(database):
+        print(f"Latest run: {status.outcome or f'{status.model} is {status.done:.0%} done'}")
+
+
+def prepare(
+    studies: Studies,
+    linger: Annotated[float, Option(min=0, help="Wait this many seconds for more work before ending.")] = 0,
+) -> None:
+    """Make the proposals and scores that readers will need. A running server does this by itself."""
+    import time
+
+    from lungseg_app import training_status
+    from lungseg_app.assessing import Assessor
+    from lungseg_app.workspace import Workspace
+
+    workspace, count, busy = Workspace(studies), 0, time.monotonic()
+    assessor = Assessor(workspace)
+    workspace.refresh()
+    while True:
+        if linger and training_status.running(workspace.database):
+            # The version that it would work with is about to be replaced.
+            busy = time.monotonic()
+        elif pending := assessor.pending():
+            count, busy = count + assessor.work(pending), time.monotonic()
+        elif time.monotonic() - busy >= linger:
+            break
+        time.sleep(min(linger, 1))
+        workspace.cases.follow()
+    print(f"Prepared {count} case{'s' * (count != 1)}")
 
 
 def _shares(text: str | None, count: int) -> list[float | None]:
@@ -93,14 +134,21 @@ def _shares(text: str | None, count: int) -> list[float | None]:
 
 
 @contextmanager
-def _progress_bar() -> Iterator[Callable[[str, float, float], None]]:
+def _progress_bar(silent: bool) -> Iterator[Callable[[str, float, float], None]]:
     import sys
 
     from tqdm import tqdm
 
     layout = "{percentage:3.0f}% |{bar:30}| {elapsed} {desc}"
     # A log gets a line now and then, and a terminal a moving bar.
-    with tqdm(total=1.0, bar_format=layout, miniters=0, mininterval=0.2 if sys.stderr.isatty() else 30, delay=1) as bar:
+    with tqdm(
+        total=1.0,
+        bar_format=layout,
+        miniters=0,
+        mininterval=0.2 if sys.stderr.isatty() else 30,
+        delay=1,
+        disable=silent,
+    ) as bar:
 
         def report(doing: str, done: float, loss: float) -> None:
             bar.set_description_str(f"{doing}, loss {loss:.3f}" if loss else doing, refresh=False)

@@ -17,12 +17,13 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Labelled:
-    """A labelled case, read only when it is needed."""
+    """A labelled case, read only when it is needed. Training draws from it in proportion to ``weight``."""
 
     id: str
     patient: str
     read: Callable[[], tuple[Image, Mask]]
     columns: dict[str, str] = field(default_factory=dict)
+    weight: float = 1.0
 
 
 @dataclass(frozen=True)

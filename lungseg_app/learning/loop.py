@@ -7,19 +7,25 @@ import json
 import math
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from lungseg_app.errors import TrainingError
 from lungseg_app.imaging.files import replacing
 from lungseg_app.learning.optimiser import Optimiser
+from lungseg_app.models import cluster
 from lungseg_app.models.lessons import Batch, Lesson
-from lungseg_app.models.runtime import channels_last, device
+from lungseg_app.models.runtime import channels_last, device, has_bfloat16, thaw, within_memory
 
 CHECKPOINT_SECONDS = 30.0
 
@@ -61,56 +67,76 @@ def fit(
 
     ``make_lesson`` is told the steps already done, so that a resumed run draws new samples.
     """
+    thaw(network)
     optimiser = Optimiser(network)
-    progress = _restore(checkpoint, network, optimiser) if checkpoint.exists() else Progress()
+    progress = _restore(cluster.by_leader(partial(_load, checkpoint)), network, optimiser)
     if schedule.share_done(progress) >= 1:
         return progress
-    if not (lesson := make_lesson(progress.steps)):
+    if not all(cluster.gathered(bool(lesson := make_lesson(progress.steps)))):
         return progress
     network.train(not schedule.gentle)
     try:
-        mixed = mixed_precision_is_sound(network, lesson)
+        step = _Step(network, lesson, mixed_precision_is_sound(network, lesson), shared=cluster.size() > 1)
         began, saved = time.monotonic() - progress.seconds, progress.seconds
-        while schedule.share_done(progress) < 1:
-            loss, logits = _backward(network, lesson, lesson.draw(), mixed)
-            if not nn.utils.clip_grad_norm_(network.parameters(), 5.0).isfinite():
-                raise TrainingError(f"the gradient is not finite at step {progress.steps + 1}")
-            optimiser.step(schedule.rate_at(progress))
-            lesson.review(logits[:, :1].sigmoid().cpu().numpy())
-            smoothed = progress.loss + (loss - progress.loss) / min(progress.steps + 1, 100)
-            progress = Progress(progress.steps + 1, time.monotonic() - began, smoothed)
-            if progress.seconds - saved > CHECKPOINT_SECONDS or schedule.share_done(progress) >= 1:
-                _save(checkpoint, network, optimiser, progress)
-                saved = progress.seconds
-            report(min(1.0, schedule.share_done(progress)), progress)
+        # The lesson draws and reviews in a thread of its own, one batch ahead of the network.
+        with ThreadPoolExecutor(1) as teacher:
+            waiting = teacher.submit(lesson.draw)
+            while schedule.share_done(progress) < 1:
+                batch, waiting = waiting.result(), teacher.submit(lesson.draw)
+                loss, probability = step(batch)
+                if not nn.utils.clip_grad_norm_(network.parameters(), 5.0).isfinite():
+                    raise TrainingError(f"the gradient is not finite at step {progress.steps + 1}")
+                reviewed = teacher.submit(lesson.review, batch, probability)
+                optimiser.step(schedule.rate_at(progress))
+                reviewed.result()
+                smoothed = progress.loss + (loss - progress.loss) / min(progress.steps + 1, 100)
+                # All processes go by the leader's clock, so that they use one rate and stop together.
+                progress = cluster.gathered(Progress(progress.steps + 1, time.monotonic() - began, smoothed))[0]
+                if progress.seconds - saved > CHECKPOINT_SECONDS or schedule.share_done(progress) >= 1:
+                    cluster.by_leader(partial(_save, checkpoint, network, optimiser, progress))
+                    saved = progress.seconds
+                report(min(1.0, schedule.share_done(progress)), progress)
     finally:
         network.eval()
     return progress
 
 
+class _Step:
+    """One batch's gradients. A batch that the GPU cannot hold goes through in parts."""
+
+    def __init__(self, network: nn.Module, lesson: Lesson, mixed: bool, shared: bool = False) -> None:
+        self._network = DistributedDataParallel(network) if shared else network
+        self._lesson, self._mixed, self._fits = lesson, mixed, 1 << 20
+
+    def __call__(self, batch: Batch) -> tuple[float, np.ndarray]:
+        result, self._fits = within_memory(partial(self._in_parts, batch), min(self._fits, len(batch.inputs)))
+        return result
+
+    def _in_parts(self, batch: Batch, size: int) -> tuple[float, np.ndarray]:
+        self._network.zero_grad()
+        arrays = (torch.from_numpy(array).float().split(size) for array in (batch.inputs, batch.target, batch.weight))
+        parts, total, answers = list(zip(*arrays, strict=True)), 0.0, []
+        for number, (inputs, target, weight) in enumerate(parts, 1):
+            with getattr(self._network, "no_sync", nullcontext)() if number < len(parts) else nullcontext():
+                with torch.autocast(device().type, torch.bfloat16, enabled=self._mixed):
+                    logits = self._network(channels_last(inputs)).float()
+                loss = self._lesson.loss(logits, target.to(device()), weight.to(device()))
+                (loss := loss * len(inputs) / len(batch.inputs)).backward()
+            total += loss.item()
+            answers.append(logits.detach()[:, :1].sigmoid().cpu())
+        return total, torch.cat(answers).numpy()
+
+
 def mixed_precision_is_sound(network: nn.Module, lesson: Lesson) -> bool:
     """Whether the hardware has bfloat16, and every large kernel's gradient under it agrees with float32."""
-    native = torch.cuda.is_bf16_supported() if device().type == "cuda" else torch.cpu._is_avx512_bf16_supported()
-    if not native:
+    if not has_bfloat16():
         return False
     batch, gradients = lesson.draw(), []
     for mixed in (False, True):
         trial = copy.deepcopy(network)
-        _backward(trial, lesson, batch, mixed)
+        _Step(trial, lesson, mixed)(batch)
         gradients.append([p.grad.flatten() for p in trial.parameters() if p.grad is not None and p.ndim > 2])
     return all((rough - exact).norm() <= exact.norm() + 1e-6 for exact, rough in zip(*gradients, strict=True))
-
-
-def _backward(network: nn.Module, lesson: Lesson, batch: Batch, mixed: bool) -> tuple[float, Tensor]:
-    inputs, target, weight = (
-        torch.from_numpy(a).float().to(device()) for a in (batch.inputs, batch.target, batch.weight)
-    )
-    with torch.autocast(device().type, torch.bfloat16, enabled=mixed):
-        logits = network(channels_last(inputs)).float()
-    loss = lesson.loss(logits, target, weight)
-    network.zero_grad()
-    loss.backward()
-    return loss.item(), logits.detach()
 
 
 def _save(path: Path, network: nn.Module, optimiser: Optimiser, progress: Progress) -> None:
@@ -122,12 +148,20 @@ def _save(path: Path, network: nn.Module, optimiser: Optimiser, progress: Progre
         )
 
 
-def _restore(path: Path, network: nn.Module, optimiser: Optimiser) -> Progress:
+def _load(path: Path) -> tuple[Progress, dict[str, Tensor]] | None:
+    if not path.exists():
+        return None
+    with safe_open(path, "pt") as file:
+        return Progress(**json.loads(file.metadata()["progress"])), load_file(path)
+
+
+def _restore(saved: tuple[Progress, dict[str, Tensor]] | None, network: nn.Module, optimiser: Optimiser) -> Progress:
+    if saved is None:
+        return Progress()
     parts: dict[str, dict[str, Tensor]] = {"network": {}, "optimiser": {}}
-    for name, value in load_file(path).items():
+    for name, value in saved[1].items():
         part, key = name.split("/")
         parts[part][key] = value
     network.load_state_dict(parts["network"])
     optimiser.restore(parts["optimiser"])
-    with safe_open(path, "pt") as file:
-        return Progress(**json.loads(file.metadata()["progress"]))
+    return saved[0]

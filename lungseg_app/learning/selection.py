@@ -1,18 +1,84 @@
 """Which case to hand out next."""
 
-import random
 import time
-from collections.abc import Collection, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
-Item = TypeVar("Item")
+import numpy as np
+
 LEASE_SECONDS = 30 * 60
+# Diversity compares so many waiting cases with each other, and with the latest of those that are done.
+SAMPLE, LATEST = 384, 1000
+
+
+class Assessed(Protocol):
+    """``doubt`` is a proposal's uncertainty or, for a labelled case, the suspicion of its label."""
+
+    @property
+    def doubt(self) -> float: ...
+
+    @property
+    def embedding(self) -> np.ndarray: ...
+
+
+# Gives the position of one of the waiting cases, seeing also those that are labelled or being labelled.
+Rule = Callable[[Sequence[Assessed], Sequence[Assessed], np.random.Generator], int]
+
+
+def most_doubtful(waiting: Sequence[Assessed], _done: Sequence[Assessed], _rng: np.random.Generator) -> int:
+    return int(np.argmax([case.doubt for case in waiting]))
+
+
+def most_typical(waiting: Sequence[Assessed], done: Sequence[Assessed], rng: np.random.Generator) -> int:
+    return _covering(waiting, done, rng, lambda doubts: np.ones(len(doubts)))
+
+
+def typical_and_doubtful(waiting: Sequence[Assessed], done: Sequence[Assessed], rng: np.random.Generator) -> int:
+    # A model that is new to a kind of image can be sure and wrong, so no case counts for nothing.
+    return _covering(waiting, done, rng, lambda doubts: 0.1 + doubts)
+
+
+def _covering(
+    waiting: Sequence[Assessed],
+    done: Sequence[Assessed],
+    rng: np.random.Generator,
+    weigh: Callable[[np.ndarray], np.ndarray],
+) -> int:
+    """The case that brings the waiting ones closest to one that is done. Once it is done, its like gain nothing."""
+    sample = rng.permutation(len(waiting))[:SAMPLE]
+    cases = [*(waiting[n] for n in sample), *done[-LATEST:]]
+    vectors = np.array([case.embedding for case in cases], np.float32)
+    squares = np.square(vectors).sum(axis=1)
+    gaps = np.maximum(squares[: len(sample), None] + squares - 2 * vectors[: len(sample)] @ vectors.T, 0)
+    among, to_done = gaps[:, : len(sample)], gaps[:, len(sample) :].min(axis=1, initial=gaps.max())
+    weights = weigh(np.array([waiting[n].doubt for n in sample]))
+    gains = np.sqrt(weights) * (weights @ np.maximum(to_done[:, None] - among, 0))
+    return int(sample[gains.argmax()])
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """Without a rule, any case will do. ``reopens`` serves labelled cases."""
+
+    description: str
+    rule: Rule | None = None
+    reopens: bool = False
+
 
 STRATEGIES = {
-    "uncertainty": "The case whose proposal the model is least sure of",
-    "random": "Any unlabelled case",
-    "submitted": "A case that has been submitted, opened with its label",
+    "combined": Strategy("A doubtful case that stands for many which nobody has labelled", typical_and_doubtful),
+    "uncertainty": Strategy("The case whose proposal the model is least sure of", most_doubtful),
+    "diversity": Strategy("A case that stands for many which nobody has labelled", most_typical),
+    "random": Strategy("Any unlabelled case"),
+    "review": Strategy("The submitted label that is most likely to be wrong", most_doubtful, reopens=True),
+    "submitted": Strategy("Any submitted case, opened with its label", reopens=True),
 }
+DEFAULT = next(iter(STRATEGIES))
+
+
+def is_leased(handed_out: float) -> bool:
+    return handed_out >= time.time() - LEASE_SECONDS
 
 
 def available(cases: Collection[str], queue: Mapping[str, tuple[float, float]]) -> list[str]:
@@ -20,20 +86,11 @@ def available(cases: Collection[str], queue: Mapping[str, tuple[float, float]]) 
 
     ``queue`` says when cases were last handed out, and last skipped.
     """
-    expired = time.time() - LEASE_SECONDS
-    if free := [case for case in cases if case not in queue or (queue[case][0] < expired and not queue[case][1])]:
+    if free := [case for case in cases if case not in queue or not (is_leased(queue[case][0]) or queue[case][1])]:
         return free
 
     def rank(case: str) -> tuple[bool, float]:
         handed_out, skipped = queue[case]
-        return handed_out > max(expired, skipped), handed_out
+        return is_leased(handed_out) and handed_out > skipped, handed_out
 
     return sorted(cases, key=rank)[:1]
-
-
-def any_of(items: Sequence[Item]) -> Item:
-    return random.choice(items)
-
-
-def shuffled(items: Sequence[Item]) -> list[Item]:
-    return random.sample(items, len(items))

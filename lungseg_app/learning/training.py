@@ -17,17 +17,20 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from lungseg_app.errors import InputError, TrainingError
+from lungseg_app.errors import InputError
 from lungseg_app.learning.dataset import Dataset
 from lungseg_app.learning.loop import Progress, Schedule, fit
-from lungseg_app.models import catalogue
-from lungseg_app.models.examples import Example, Group
+from lungseg_app.learning.preparing import merged, prepare
+from lungseg_app.models import catalogue, cluster
+from lungseg_app.models.examples import Group
 from lungseg_app.models.lessons import Lesson
 from lungseg_app.models.model import Segmenter
 from lungseg_app.models.weights import CARD, Card, Run
 
 DEFAULT_MINUTES = 1.0
-SCRATCH_RATE, RETRAINING_RATE = 6e-3, 3e-4
+SCRATCH_RATE = 6e-3
+# Up to this rate, a trained network keeps its batch statistics.
+GENTLE_RATE = 1.5e-3
 
 # Told what is being done, the share of the whole run that is done, and the latest loss.
 Report = Callable[[str, float, float], None]
@@ -56,6 +59,11 @@ class Recipe:
                 raise InputError(f"expected {name} above 0, got {value}")
 
 
+def rate_for(model: str, dice: float) -> float:
+    """A model that does badly on a site's images has much to learn, and one that does well has much to forget."""
+    return round(float(np.interp(dice, (0.5, 0.9), catalogue.kind_named(model).retraining_rates)), 5)
+
+
 def train(recipe: Recipe, datasets: Sequence[Dataset], parent: Path, out: Path, work: Path, report: Report) -> Card:
     """Train from the model in ``parent`` and write the result to ``out``.
 
@@ -71,23 +79,22 @@ def train(recipe: Recipe, datasets: Sequence[Dataset], parent: Path, out: Path, 
     if recipe.only not in (None, *model.networks):
         raise InputError(f"expected a network of {recipe.model} ({', '.join(model.networks)}), got {recipe.only!r}")
     names = [recipe.only] if recipe.only else list(model.networks)
-    # Training one network into a folder that has the other leaves that one as it is.
-    joins = bool(recipe.only) and (out / CARD).exists()
-    if joins and Card.read(out).settings != card.settings:
+    if recipe.only and (out / CARD).exists() and Card.read(out).settings != card.settings:
         raise InputError(f"{out} holds a model of another kind or variant")
 
     work.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="examples-", dir=work) as scratch:
-        groups, data = _prepare(model, datasets, Path(scratch), report)
+        groups, data = prepare(model, datasets, Path(scratch), lambda doing: report(doing, 0.0, 0.0))
         key = hashlib.sha256(json.dumps([asdict(recipe), asdict(card), data]).encode()).hexdigest()[:16]
         runs = []
         for position, name in enumerate(names):
             new = not card.steps(name)
             if new:
                 model.prepare_from_scratch(name)
-            rate = recipe.rate or (SCRATCH_RATE if new else RETRAINING_RATE)
+            rate = recipe.rate or (SCRATCH_RATE if new else model.retraining_rates[1])
             seconds = 60 * (recipe.minutes or (math.inf if recipe.steps else DEFAULT_MINUTES)) / len(names)
-            schedule = Schedule(rate, seconds, recipe.steps or math.inf, gentle=not new and rate <= RETRAINING_RATE)
+            gentle = not new and rate <= GENTLE_RATE
+            schedule = Schedule(rate, seconds, recipe.steps or math.inf, gentle)
 
             def progress(done: float, now: Progress, name: str = name, position: int = position) -> None:
                 report(name, (position + done) / len(names), now.loss)
@@ -96,64 +103,37 @@ def train(recipe: Recipe, datasets: Sequence[Dataset], parent: Path, out: Path, 
             done = fit(model.networks[name], lesson, schedule, work / f"{key}-{name}.safetensors", progress)
             runs.append(Run(name, done.steps, round(done.seconds / 60, 1), recipe.command))
 
-    out.mkdir(parents=True, exist_ok=True)
-    with FileLock(work / "card.lock"):
-        for name, network in model.networks.items():
-            if name in names or not (joins or (out / f"{name}.safetensors").exists()):
-                catalogue.save_network(network, out / f"{name}.safetensors")
-        history = card.runs
-        if recipe.only and (out / CARD).exists():
-            other = Card.read(out)
-            history = (*(r for r in other.runs if r.network not in names), *(r for r in history if r.network in names))
-            data = other.data | data
-        named = {case.columns["credit"] for each in datasets for case in each.cases if "credit" in case.columns}
-        card = replace(card, runs=(*history, *runs), data=card.data | data, scores={})
-        card = replace(card, credits=(*card.credits, *sorted(named - set(card.credits))))
-        card.write(out)
+    named = {case.columns["credit"] for each in datasets for case in each.cases if "credit" in case.columns}
+    card = replace(card, credits=(*card.credits, *sorted(named - set(card.credits))), scores={})
+    card = cluster.by_leader(partial(_write, model, card, runs, data, out, work))
     for checkpoint in work.glob(f"{key}-*"):
-        checkpoint.unlink()
+        checkpoint.unlink(missing_ok=True)
     with suppress(OSError):
-        (work / "card.lock").unlink(missing_ok=True)
         work.rmdir()
     return card
 
 
-def unused(data: dict[str, Any]) -> str:
-    """A remark on the cases that the model could not work on, if there were any."""
-    reasons = [f"{case}: {why}" for entry in data.values() for case, why in entry.get("left_out", {}).items()]
-    return f". Left out {len(reasons)}, such as {reasons[0]}" if reasons else ""
+def _write(model: Segmenter, card: Card, runs: Sequence[Run], data: dict[str, Any], out: Path, work: Path) -> Card:
+    """Training one network into a folder that has the other leaves that one as it is."""
+    trained = {run.network for run in runs}
+    out.mkdir(parents=True, exist_ok=True)
+    with FileLock(work / "card.lock"):
+        for name, network in model.networks.items():
+            if name in trained or not (out / f"{name}.safetensors").exists():
+                catalogue.save_network(network, out / f"{name}.safetensors")
+        history = card.runs
+        if len(trained) < len(model.networks) and (out / CARD).exists():
+            other = Card.read(out)
+            history = (
+                *(r for r in other.runs if r.network not in trained),
+                *(r for r in history if r.network in trained),
+            )
+            data = other.data | data
+        card = replace(card, runs=(*history, *runs), data=merged(card.data, data))
+        card.write(out)
+    (work / "card.lock").unlink(missing_ok=True)
+    return card
 
 
 def _lesson(model: Segmenter, network: str, groups: Sequence[Group], seed: int, steps_done: int) -> Lesson:
-    return model.lesson(network, groups, np.random.default_rng([seed, steps_done]))
-
-
-def _prepare(
-    model: Segmenter, datasets: Sequence[Dataset], scratch: Path, report: Report
-) -> tuple[list[Group], dict[str, Any]]:
-    """Each folder's examples, and its entry for the card. By default a folder's share is the root of its size."""
-    groups: list[Group] = []
-    data: dict[str, Any] = {}
-    for dataset in datasets:
-        examples: list[Example] = []
-        labels, left_out = {}, {}
-        for case in dataset.cases:
-            report(f"reading {dataset.name}", 0.0, 0.0)
-            image, mask = case.read()
-            if image.modality is not model.modality:
-                continue
-            try:
-                for parts in model.examples(image, mask):
-                    examples.append(Example.stored(scratch / f"{len(groups)}-{len(examples)}.npy", *parts))
-                labels[case.id] = mask.digest()[:12]
-            except InputError as error:
-                # A reader can label by brush what the model cannot work on. That must not stop all training.
-                left_out[case.id] = str(error)
-        if examples:
-            groups.append(Group(examples, dataset.share or len(examples) ** 0.5))
-        if examples or left_out:
-            source = {"origin": dataset.origin} if dataset.origin else {"labels": labels}
-            data[dataset.name] = {"cases": len(labels), **source} | ({"left_out": left_out} if left_out else {})
-    if not groups:
-        raise TrainingError(f"there is no labelled {model.modality} case to train {model.name} on{unused(data)}")
-    return groups, data
+    return model.lesson(network, groups, np.random.default_rng([seed, steps_done, cluster.rank()]))

@@ -66,7 +66,7 @@ class Guard:
             return await JSONResponse({"detail": refusal.detail}, refusal.status_code)(scope, receive, send)
 
         if personal and scope["method"] == "GET" and "text/html" in request.headers.get("accept", ""):
-            swap: Response = RedirectResponse("/ohif/", 303)
+            swap: Response = RedirectResponse("/", 303)
             swap.set_cookie(cookie_name, cookie, _COOKIE_SECONDS, httponly=True, secure=scope["scheme"] == "https")
             return await swap(scope, receive, send)
         if personal:

@@ -11,9 +11,8 @@ from fastapi import FastAPI
 
 
 def prepare(studies: Path) -> FastAPI:
-    # MONAI Label reads its settings from the environment, in this process and in each training process.
+    # MONAI Label reads its settings from the environment.
     os.environ.update(MONAI_LABEL_APP_DIR=str(Path(__file__).parent), MONAI_LABEL_STUDIES=str(studies.resolve()))
-    os.environ.setdefault("PYTHONPATH", "")
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s: %(message)s")
     # On import it announces that it allows every origin, which is untrue once our app has started.
     with redirect_stdout(None):

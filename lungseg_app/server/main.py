@@ -14,6 +14,7 @@ from lungseg_app.models import catalogue
 from lungseg_app.models.catalogue import AUTO
 from lungseg_app.server import infers, tasks, web
 from lungseg_app.server.datastore import WorkspaceDatastore
+from lungseg_app.server.jobs import Jobs
 from lungseg_app.server.uploads import Uploads
 from lungseg_app.workspace import Workspace
 
@@ -24,6 +25,7 @@ class LungsegApp(MONAILabelApp):
             raise InputError(f"expected a folder of images, got the address {studies}")
         self.workspace = Workspace(Path(studies))
         self.desk = Desk(self.workspace)
+        self.jobs = Jobs(self.workspace)
         self.uploads = Uploads(self.workspace.database.folder / "uploads")
         super().__init__(
             app_dir,
@@ -49,7 +51,7 @@ class LungsegApp(MONAILabelApp):
         }
 
     def init_trainers(self) -> dict[str, tasks.Retrain]:
-        return {name: tasks.Retrain(self.workspace, name) for name in catalogue.MODELS}
+        return {name: tasks.Retrain(self.workspace.database, self.jobs, name) for name in catalogue.MODELS}
 
     def init_strategies(self) -> dict[str, tasks.NextCase]:
         return {name: tasks.NextCase(self.desk, name) for name in STRATEGIES}
@@ -63,6 +65,10 @@ class LungsegApp(MONAILabelApp):
             # File names may hold patients' names, so the log only counts them.
             logging.getLogger(__name__).warning("%d files are left out; 'lungseg labels' lists them", len(problems))
         web.take_over(self)
+        self.jobs.keep_up()
+
+    def problems(self) -> list[str]:
+        return self.workspace.problems()
 
     def info(self) -> dict[str, Any]:
         info = super().info()

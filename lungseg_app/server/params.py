@@ -1,18 +1,19 @@
 """The parameters that clients send. Any others are ignored, so none can name a path on the server."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 import numpy as np
 from pydantic import BaseModel, Field
 
 from lungseg_app.errors import InputError
-from lungseg_app.imaging import Geometry
+from lungseg_app.imaging import Geometry, Modality
 from lungseg_app.imaging.components import Window
 from lungseg_app.learning.training import DEFAULT_MINUTES
 from lungseg_app.models.model import DEFAULT_SENSITIVITY
 from lungseg_app.models.prompts import Prompt, as_point
 
 MAX_POINTS = 200
+ANY_MODALITY: Final = "any"
 _Index = Annotated[float, Field(ge=-1e9, le=1e9)]
 _Points = Annotated[list[tuple[_Index, _Index, _Index]], Field(max_length=MAX_POINTS)]
 
@@ -20,6 +21,15 @@ _Points = Annotated[list[tuple[_Index, _Index, _Index]], Field(max_length=MAX_PO
 class TrainParams(BaseModel):
     minutes: float = Field(default=DEFAULT_MINUTES, gt=0, le=7 * 24 * 60)
     steps: int = Field(default=0, ge=0)
+    multi_gpu: bool = True
+
+
+class NextParams(BaseModel):
+    modality: Modality | Literal["any"] = ANY_MODALITY
+
+    @property
+    def only(self) -> Modality | None:
+        return self.modality if isinstance(self.modality, Modality) else None
 
 
 class InferParams(BaseModel):

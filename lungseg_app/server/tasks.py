@@ -2,32 +2,31 @@
 
 from typing import Any
 
-import psutil
 from monailabel.interfaces.datastore import Datastore
 from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.interfaces.tasks.train import TrainTask
 
-from lungseg_app import retraining
+from lungseg_app import training_status
 from lungseg_app.desk import Desk
-from lungseg_app.errors import InputError, TrainingError
+from lungseg_app.imaging import Modality
 from lungseg_app.learning.selection import STRATEGIES
-from lungseg_app.learning.training import Recipe
 from lungseg_app.server.infers import DESCRIPTIONS
-from lungseg_app.server.params import TrainParams
-from lungseg_app.workspace import Workspace
+from lungseg_app.server.jobs import Jobs
+from lungseg_app.server.params import ANY_MODALITY, TrainParams
+from lungseg_app.store.database import Database
 
 
 class Retrain(TrainTask):
-    def __init__(self, workspace: Workspace, model: str) -> None:
+    def __init__(self, database: Database, jobs: Jobs, model: str) -> None:
         super().__init__(f"Retrain on the submitted labels: {DESCRIPTIONS[model]}")
-        self._workspace, self._model = workspace, model
+        self._database, self._jobs, self._model = database, jobs, model
 
     def config(self) -> dict[str, Any]:
         return TrainParams().model_dump()
 
     def stats(self) -> dict[str, Any]:
         """Slicer knows only epochs, so it is given percentages as such."""
-        status = retraining.status(self._workspace)
+        status = training_status.latest(self._database)
         if status is None or status.model != self._model:
             return {}
         message = status.outcome or status.doing
@@ -39,22 +38,19 @@ class Retrain(TrainTask):
         }
 
     def __call__(self, request: dict[str, Any], datastore: Datastore) -> dict[str, Any]:
-        params = TrainParams.model_validate(request)
-        # This runs in a process of its own, which is to give way to the annotators' clicks.
-        psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10))
-        recipe = Recipe(self._model, params.minutes, params.steps or None, command=f"POST /train/{self._model}")
-        try:
-            return {"outcome": retraining.retrain(self._workspace, recipe)}
-        except (InputError, TrainingError, OSError):
-            # This process writes to the server's log, and the reason may name a case.
-            raise SystemExit("Training failed; GET /train/ gives the reason") from None
+        """Only starts the run."""
+        return {"run": self._jobs.train(self._model, TrainParams.model_validate(request))}
 
 
 class NextCase(Strategy):
     def __init__(self, desk: Desk, strategy: str) -> None:
-        super().__init__(STRATEGIES[strategy])
+        super().__init__(STRATEGIES[strategy].description)
         self._desk, self._strategy = desk, strategy
 
+    def info(self) -> dict[str, Any]:
+        """Slicer shows a list as a choice under Options."""
+        return super().info() | {"config": {"modality": [ANY_MODALITY, *Modality]}}
+
     def __call__(self, request: dict[str, Any], datastore: Datastore) -> dict[str, Any]:
-        case = self._desk.next_case(self._strategy, request.get("reader", ""))
+        case = self._desk.next_case(self._strategy, request.get("reader", ""), modality=request.get("only"))
         return {"id": case.id} if case else {}

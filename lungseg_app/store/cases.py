@@ -54,6 +54,7 @@ class Cases:
         self._database = database
         self._cases: dict[str, Case] = {}
         self.problems: dict[str, str] = {}
+        self._followed: set[tuple[str, ...]] = set()
         self._reading: dict[str, threading.Lock] = {}
         self._read = lru_cache(maxsize=3)(lambda source, _signature: source.read())
         self._index, self._refreshing = Index(database, self._read), threading.RLock()
@@ -68,6 +69,15 @@ class Cases:
                 is_same = known and (known.source, known.signature) == (source, row["signature"])
                 cases[row["id"]] = known if known and is_same else Case(row["id"], source, *fields)
             self._cases, self.problems = cases, survey.problems
+
+    def follow(self) -> None:
+        """Refresh if another process has recorded a change."""
+        recorded = {
+            tuple(row) for row in self._database.run("SELECT id, location, signature FROM cases WHERE NOT hidden")
+        }
+        if recorded != self._followed:
+            self._followed = recorded
+            self.refresh()
 
     def all(self) -> list[Case]:
         return list(self._cases.values())
@@ -165,6 +175,9 @@ class Cases:
         rows = self._database.run("SELECT id, handed_out, skipped FROM cases WHERE handed_out > 0")
         return {name: (handed_out, skipped) for name, handed_out, skipped in rows}
 
-    def hand_out(self, case: Case, skipped: bool = False) -> None:
-        statement = "UPDATE cases SET handed_out = ?1, skipped = iif(?2, ?1, skipped) WHERE id = ?3"
-        self._database.run(statement, time.time(), skipped, case.id)
+    def reopened(self) -> dict[str, float]:
+        return {row[0]: row[1] for row in self._database.run("SELECT id, reopened FROM cases WHERE reopened")}
+
+    def hand_out(self, case: Case, skipped: bool = False, reopened: bool = False) -> None:
+        changes = "handed_out = ?1, skipped = iif(?2, ?1, skipped), reopened = iif(?3, ?1, reopened)"
+        self._database.run(f"UPDATE cases SET {changes} WHERE id = ?4", time.time(), skipped, reopened, case.id)

@@ -11,10 +11,8 @@ from filelock import FileLock
 from lungseg_app.errors import InputError
 
 STATE = ".lungseg"
-FORMAT_VERSION = 1
 
-_SCHEMA = f"""
-BEGIN;
+_FORMAT_1 = """
 CREATE TABLE cases (
     id TEXT PRIMARY KEY,
     location TEXT NOT NULL,       -- where its files are, relative to the studies folder
@@ -28,7 +26,7 @@ CREATE TABLE cases (
     skipped REAL NOT NULL DEFAULT 0,
     mirrored INTEGER,             -- the revision that labels/final holds
     mirror_signature TEXT NOT NULL DEFAULT '',
-    info TEXT NOT NULL DEFAULT '{{}}'
+    info TEXT NOT NULL DEFAULT '{}'
 );
 CREATE TABLE headers (
     folder TEXT PRIMARY KEY,      -- what the DICOM headers in it said, so that a start need not read them again
@@ -76,9 +74,30 @@ CREATE TABLE promotions (
     number INTEGER NOT NULL,      -- 0 is the shipped model
     created REAL NOT NULL
 );
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
 """
+_FORMAT_2 = """
+ALTER TABLE cases ADD COLUMN reopened REAL NOT NULL DEFAULT 0;  -- when its label was last handed out
+CREATE TABLE settings (name TEXT PRIMARY KEY, value NOT NULL);
+CREATE TABLE sides (
+    name TEXT PRIMARY KEY,        -- a patient, or an image's digest
+    held_out INTEGER NOT NULL
+);
+CREATE TABLE likenesses (image_digest TEXT PRIMARY KEY, likeness BLOB NOT NULL);
+CREATE TABLE assessments (
+    position INTEGER PRIMARY KEY AUTOINCREMENT,
+    case_id TEXT NOT NULL UNIQUE,
+    subject TEXT NOT NULL,
+    doubt REAL NOT NULL,
+    embedding BLOB NOT NULL
+);
+CREATE TABLE agreements (
+    revision INTEGER PRIMARY KEY,
+    dice REAL NOT NULL            -- between it and the proposal that it started from
+);
+"""
+# Each script takes a store from the format before it to its own. Those that were released never change.
+_MIGRATIONS = (_FORMAT_1, _FORMAT_2)
+FORMAT_VERSION = len(_MIGRATIONS)
 
 
 class Database:
@@ -93,10 +112,10 @@ class Database:
         self.lock = FileLock(self.folder / "write.lock", poll_interval=0.005)
         with self.lock, self._connect() as connection:
             version = connection.execute("PRAGMA user_version").fetchone()[0]
-            if version == 0:
-                connection.executescript(_SCHEMA)
-            elif version != FORMAT_VERSION:
+            if version > FORMAT_VERSION:
                 raise InputError(f"{self.folder} has format {version}, and this Lungseg reads format {FORMAT_VERSION}")
+            for number, script in enumerate(_MIGRATIONS[version:], version + 1):
+                connection.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
 
     @contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
@@ -114,3 +133,10 @@ class Database:
         """One statement as one transaction, on disk when this returns."""
         with self._connect() as connection:
             return connection.execute(statement, values).fetchall()
+
+    def setting(self, name: str, default: Any) -> Any:
+        rows = self.run("SELECT value FROM settings WHERE name = ?", name)
+        return rows[0][0] if rows else default
+
+    def set_setting(self, name: str, value: Any) -> None:
+        self.run("INSERT OR REPLACE INTO settings VALUES (?, ?)", name, value)

@@ -42,7 +42,7 @@ class Index:
         self._headers = {row[0]: json.loads(row[1]) for row in database.run("SELECT folder, found FROM headers")}
 
     def update(self, names: dict[Path, str] | None = None) -> Survey:
-        """Only new and changed files are read, and nobody waits for that. ``names`` gives the ids of uploads."""
+        """Only new and changed files are read, outside the store's lock. ``names`` gives the ids of uploads."""
         database, remembered, listed = self._database, dict(self._headers), time.time()
         listing = discover(database.studies, self._headers)
         fresh = [(key, json.dumps(found)) for key, found in self._headers.items() if remembered.get(key) is not found]

@@ -9,6 +9,7 @@ import shutil
 import sqlite3
 import threading
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -16,6 +17,7 @@ from typing import Any
 
 from lungseg_app.errors import InputError, NotFoundError
 from lungseg_app.imaging import Geometry, Mask
+from lungseg_app.imaging.components import dice
 from lungseg_app.imaging.files import replacing, split_ending
 from lungseg_app.imaging.labels import read_own_mask, write_mask
 from lungseg_app.store.cases import Case, Cases
@@ -44,6 +46,11 @@ class Revision:
         notes = self.info.get("segmentationMeta")
         return isinstance(notes, dict) and notes.get("status") == "flagged"
 
+    @property
+    def drawn_in(self) -> int:
+        """The revision that first had this mask: notes on a label make new ones."""
+        return self.info.get(_DRAWN_IN, self.number)
+
     @classmethod
     def of(cls, row: sqlite3.Row) -> Revision:
         return cls(**dict(row) | {"info": json.loads(row["info"])})
@@ -63,7 +70,7 @@ def is_review(tag: str) -> bool:
 def authoritative(current: dict[str, Revision]) -> Revision | None:
     """Of a case's final label and the Reviewer's edits (``version_N``), the one whose mask was drawn last."""
     edits = [revision for tag, revision in current.items() if tag == FINAL or is_review(tag)]
-    return max(edits, key=lambda r: r.info.get(_DRAWN_IN, r.number)) if FINAL in current else None
+    return max(edits, key=lambda r: r.drawn_in) if FINAL in current else None
 
 
 class Labels:
@@ -118,6 +125,25 @@ class Labels:
         """The revision as a file that a viewer places right."""
         return self._folder / self._keep_mask(self.mask(case, revision))
 
+    def agreements(self) -> dict[int, float]:
+        """By revision, those that have been worked out."""
+        return {row[0]: row[1] for row in self._database.run("SELECT * FROM agreements")}
+
+    def agreement(self, revision: Revision) -> float | None:
+        """The Dice between a label and the proposal that it started from, if there was one."""
+        if not (revision.mask and revision.proposal):
+            return None
+        if known := self._database.run("SELECT dice FROM agreements WHERE revision = ?", revision.number):
+            return known[0][0]
+        [(proposal,)] = self._database.run("SELECT mask FROM revisions WHERE number = ?", revision.proposal)
+        value = dice(*(read_own_mask(self._folder / name).voxels for name in (revision.mask, proposal)))
+        self._database.run("INSERT OR IGNORE INTO agreements VALUES (?, ?)", revision.number, value)
+        return value
+
+    def by_numbers(self, numbers: Collection[int]) -> dict[int, Revision]:
+        statement = "SELECT * FROM revisions WHERE number IN (SELECT value FROM json_each(?))"
+        return {row["number"]: Revision.of(row) for row in self._database.run(statement, json.dumps(list(numbers)))}
+
     def holds(self, revision: Revision, mask: Mask) -> bool:
         return revision.mask is not None and revision.mask.startswith(mask.digest()[:32])
 
@@ -125,7 +151,7 @@ class Labels:
         """Notes on a label, such as a reviewer's, make a new revision of the same mask."""
         with self._database.lock:
             latest = self.get(case, tag)
-            info = latest.info | info | {_DRAWN_IN: latest.info.get(_DRAWN_IN, latest.number), "noted_by": by}
+            info = latest.info | info | {_DRAWN_IN: latest.drawn_in, "noted_by": by}
             self._insert(case, tag, latest.mask, latest.received, latest.author, latest.proposal, info)
 
     def add(

@@ -17,6 +17,7 @@ class Version:
     parent: int | None
     created: float | None
     verdict: str
+    state: str
 
 
 class Versions:
@@ -25,7 +26,17 @@ class Versions:
 
     def all(self, model: str) -> list[Version]:
         rows = self._database.run("SELECT * FROM versions WHERE model = ? ORDER BY number", model)
-        return [Version(model, 0, None, None, "shipped with Lungseg"), *(Version(**row) for row in rows)]
+        promoted = self._promoted(model)
+
+        def state(number: int) -> str:
+            return "live" if number == promoted[-1] else "earlier" if number in promoted else "candidate"
+
+        shipped = Version(model, 0, None, None, "shipped with Lungseg", state(0))
+        return [shipped, *(Version(**row, state=state(row["number"])) for row in rows)]
+
+    def _promoted(self, model: str) -> list[int]:
+        rows = self._database.run("SELECT number FROM promotions WHERE model = ? ORDER BY position", model)
+        return [0, *(row["number"] for row in rows)]
 
     def live(self, model: str) -> int:
         rows = self._database.run("SELECT number FROM promotions WHERE model = ? ORDER BY position DESC LIMIT 1", model)
@@ -55,10 +66,7 @@ class Versions:
 
     def roll_back(self, model: str) -> int:
         """Go back to the version that was live when the current one was first promoted."""
-        history = [
-            0,
-            *(row["number"] for row in self._database.run("SELECT number FROM promotions WHERE model = ?", model)),
-        ]
+        history = self._promoted(model)
         if not history[-1]:
             raise InputError(f"{model} is at the shipped version; there is nothing to roll back")
         earlier = history[history.index(history[-1]) - 1]

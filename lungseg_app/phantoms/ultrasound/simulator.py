@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from lungseg_app.imaging import Geometry, Image, Mask, Modality
+from lungseg_app.imaging.pictures import to_grey
 from lungseg_app.phantoms.ultrasound.implant import implant
 from lungseg_app.phantoms.ultrasound.scene import Scene, Textures
 from lungseg_app.phantoms.ultrasound.screen import View, dress, scan
@@ -21,6 +23,11 @@ class Clip:
     masks: np.ndarray
     pixel_mm: float | None
     probe: str
+
+    def labelled(self) -> tuple[Image, Mask]:
+        geometry = Geometry.of_frames(self.masks.shape, (self.pixel_mm, self.pixel_mm) if self.pixel_mm else None)
+        grey = to_grey(self.frames.reshape(*geometry.shape, -1))
+        return Image(grey, geometry, Modality.ULTRASOUND), Mask(self.masks, geometry)
 
 
 @dataclass(frozen=True)

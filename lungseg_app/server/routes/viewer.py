@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from lungseg_app.imaging import Mask
 from lungseg_app.imaging.runs import from_runs, to_runs
+from lungseg_app.learning.selection import DEFAULT
 from lungseg_app.lesions import measure
 from lungseg_app.models.correction import correct
 from lungseg_app.server.params import ClickParams, InferParams
@@ -37,7 +38,7 @@ def _reply(workspace: Workspace, case: Case, mask: Mask) -> dict[str, Any]:
 
 @router.post("/{study}/next")
 def next_case(app: App, user: Caller, case: Study) -> dict[str, str | None]:
-    following = app.desk.next_case("uncertainty", user.name, other_than=case)
+    following = app.desk.next_case(DEFAULT, user.name, other_than=case)
     return {"study": following and following.study_uid}
 
 

@@ -1,0 +1,106 @@
+"""What one retraining run learns from, and what it is judged on."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from lungseg_app.imaging import Image, Mask, Modality
+from lungseg_app.learning import split
+from lungseg_app.learning.dataset import Dataset, Labelled
+from lungseg_app.learning.preparing import DIGEST_LENGTH
+from lungseg_app.learning.training import Recipe
+from lungseg_app.models import catalogue
+from lungseg_app.models.weights import Card
+from lungseg_app.phantoms.ultrasound.simulator import Simulator
+from lungseg_app.store.labels import authoritative
+from lungseg_app.workspace import Workspace
+
+# A label that the proposal missed altogether is drawn this much more often than one that was accepted as it was.
+CORRECTED_WEIGHT = 4.0
+UNKNOWN_AGREEMENT = 0.7
+REPLAY_SHARE, REHEARSAL_SHARE, REHEARSED = 1 / 3, 1 / 4, 240
+# Reading takes time: the most cases, and slices or frames, that are replayed for each minute and that are examined.
+REPLAYED, EXAMINED = (300, 1200), (40, 1200)
+
+
+@dataclass(frozen=True)
+class Curriculum:
+    """Cases by id. ``new`` has the weight of each whose label the parent has not learnt."""
+
+    new: dict[str, float]
+    replayed: dict[str, float]
+    examined: list[str]
+    held_out_patients: frozenset[str]
+    own_patients: bool
+
+    def datasets(self, own: Dataset, others: Sequence[Dataset]) -> list[Dataset]:
+        share = own.share or (len(self.new) + len(self.replayed)) ** 0.5
+        replayed = REPLAY_SHARE * bool(self.replayed)
+        return [
+            *(
+                replace(own, cases=[replace(c, weight=ids[c.id]) for c in own.cases if c.id in ids], share=share * part)
+                for ids, part in ((self.new, 1 - replayed), (self.replayed, replayed))
+            ),
+            *(replace(d, cases=[c for c in d.cases if c.patient not in self.held_out_patients]) for d in others),
+        ]
+
+    def examination(self, own: Dataset) -> list[Labelled]:
+        return [case for case in own.cases if case.id in self.examined]
+
+
+def weight_for(agreement: float | None) -> float:
+    return 1 + (CORRECTED_WEIGHT - 1) * (1 - (UNKNOWN_AGREEMENT if agreement is None else agreement))
+
+
+def rehearsal(recipe: Recipe, datasets: Sequence[Dataset]) -> list[Dataset]:
+    """Simulated lung, which the ultrasound model learnt from, so that a site's few frames do not displace it."""
+    if catalogue.kind_named(recipe.model).modality is not Modality.ULTRASOUND:
+        return []
+    count = min(REHEARSED, 4 * (recipe.steps or REHEARSED))
+    cases = [Labelled(str(n), "", partial(_simulated, (recipe.seed, n))) for n in range(count)]
+    others = sum(each.share or len(each.cases) ** 0.5 for each in datasets if each.cases)
+    share = others * REHEARSAL_SHARE / (1 - REHEARSAL_SHARE)
+    return [Dataset("rehearsal", cases, share, origin="lungseg simulate ultrasound")] if others else []
+
+
+def _simulated(seed: tuple[int, int]) -> tuple[Image, Mask]:
+    return Simulator().clip(seed).labelled()
+
+
+def plan(workspace: Workspace, model: str, dataset: Dataset, parent: Card | None, minutes: float) -> Curriculum:
+    """Gives each patient and image that has none a side of the split, for good."""
+    cases = {labelled.id: workspace.cases.get(labelled.id) for labelled in dataset.cases}
+    members = [split.Member(c.id, c.source.patient, c.digest, workspace.sides.likeness(c)) for c in cases.values()]
+    cards = (Card.read(workspace.versions.folder(model, v.number)) for v in workspace.versions.all(model)[1:])
+    ever_learnt = {case for card in cards for case in card.data.get(dataset.name, {}).get("labels", ())}
+    workspace.sides.add(split.settle(members, workspace.sides.all(), ever_learnt))
+    sides = workspace.sides.all()
+    training, held_out = ([m for m in members if split.side_of(m, sides) is side] for side in (False, True))
+
+    learnt = {pair for entry in (parent.data if parent else {}).values() for pair in entry.get("labels", {}).items()}
+    new: dict[str, float] = {}
+    old: dict[str, float] = {}
+    for member in training:
+        label = authoritative(workspace.labels.current(cases[member.id]))
+        assert label and label.mask
+        weight = weight_for(workspace.labels.agreement(label))
+        (old if (member.id, label.mask[:DIGEST_LENGTH]) in learnt else new)[member.id] = weight
+
+    def some(names: list[str], most: float, slices: float, seed: int) -> list[str]:
+        chosen: list[str] = []
+        for name in random.Random(seed).sample(names, len(names)):
+            if len(chosen) >= split.MIN_HELD_OUT and (len(chosen) >= most or slices <= 0):
+                break
+            chosen.append(name)
+            slices -= cases[name].slices
+        return chosen
+
+    replayed = some(list(old), REPLAYED[0] * minutes, REPLAYED[1] * minutes, len(parent.runs) if parent else 0)
+    unseen = {m.patient for m in held_out} - {m.patient for m in training}
+    examined = [m.id for m in held_out if m.patient in unseen]
+    examined = examined if len(examined) >= split.MIN_HELD_OUT else [m.id for m in held_out]
+    own_patients = any(cases[name].source.patient not in unseen for name in examined)
+    return Curriculum(
+        new, {name: old[name] for name in replayed}, some(examined, *EXAMINED, 0), frozenset(unseen), own_patients
+    )

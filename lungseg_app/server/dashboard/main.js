@@ -1,0 +1,62 @@
+// The dashboard asks the server for its state every two seconds.
+import { inViewer, showCases, turnPage } from './cases.js';
+import { agreement, model, training } from './models.js';
+import { $, SILENT, acting, call, element, note, say, show, table } from './page.js';
+
+let savedAfter;
+
+function progress(rows) {
+  const cells = ({ modality, cases, submitted, ready }) => [
+    modality,
+    [element('progress', [], { value: submitted, max: cases || 1 }), ` ${submitted} of ${cases}`],
+    `${ready} of ${cases - submitted}`,
+  ];
+  return table(['Modality', 'Submitted', 'Proposals ready'], rows.map(cells));
+}
+
+function annotators(rows) {
+  const cells = rows.map(({ name, CT, ultrasound }) => [name, String(CT), String(ultrasound)]);
+  return rows.length ? table(['Name', 'CT', 'Ultrasound'], cells) : note('Nothing has been submitted.');
+}
+
+async function refresh() {
+  const state = await call('GET', '/dashboard/summary');
+  const [admin, busy] = [state.role === 'admin', state.training?.state === 'RUNNING'];
+  if ($('#message').textContent === SILENT) say('');
+  $('#name').textContent = state.name;
+  $('#user').textContent = state.user && `${state.user}, ${state.role}`;
+  show('#agreement', state.agreement, (series) => Object.entries(series).map(agreement));
+  show('#progress', state.progress, progress);
+  show('#annotators', state.annotators, annotators);
+  show('#training', { run: state.training, admin }, training);
+  show('#models', [state.models, admin, busy], () => state.models.map((each) => model(each, admin, busy)));
+  show('#problems', state.problems ?? [], (lines) => lines.slice(0, 500).map((line) => element('li', line)));
+  $('#unusable').hidden = !state.problems?.length;
+  $('#automatic').hidden = !admin;
+  if (savedAfter !== state.automatic) $('#after').value = savedAfter = state.automatic;
+  await showCases(state.role !== 'annotator');
+}
+
+async function open(review) {
+  const modality = $('#modality').value;
+  const { study } = await call('POST', '/dashboard/next', { review, ...(modality && { modality }) });
+  if (study) window.location.href = inViewer(study);
+  else say(review ? 'No label has been submitted.' : 'No case is waiting.');
+}
+
+$('#next').onclick = acting(() => open(false));
+$('#review').onclick = acting(() => open(true));
+$('#automatic').onsubmit = acting(async () => {
+  const { after } = await call('PUT', '/train/automatic', { after: $('#after').value });
+  say(after ? `A model is now retrained after ${after} new labels.` : 'Automatic retraining is off.');
+});
+$('#search').oninput = acting(async () => turnPage(0));
+$('#earlier').onclick = acting(async () => turnPage(-1));
+$('#later').onclick = acting(async () => turnPage(1));
+
+const look = () => refresh().catch((error) => say(error.message));
+window.addEventListener('stale', look);
+for (;;) {
+  if (!document.hidden) await look();
+  await new Promise((wake) => setTimeout(wake, 2000));
+}
