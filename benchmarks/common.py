@@ -4,8 +4,6 @@ import argparse
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import numpy as np
-
 from lungseg_app.models import catalogue
 from lungseg_app.models.model import Segmenter
 from lungseg_app.models.weights import SHIPPED
@@ -31,8 +29,3 @@ def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in row) + " |")
     print(flush=True)
-
-
-def dice(first: np.ndarray, second: np.ndarray) -> float:
-    total = np.count_nonzero(first) + np.count_nonzero(second)
-    return 2 * np.count_nonzero(first & second) / total if total else 1.0

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from benchmarks.common import dice, run, table
+from benchmarks.common import run, table
 from lungseg_app.datasets import read_dataset
 from lungseg_app.evaluation.reader import corrections
 from lungseg_app.imaging import Geometry, Image, Mask, Modality
-from lungseg_app.imaging.components import numbered, parts, start
+from lungseg_app.imaging.components import dice, numbered, parts, start
 from lungseg_app.imaging.files import read_image
 from lungseg_app.learning.dataset import Labelled
 from lungseg_app.models.model import Proposal, Segmenter

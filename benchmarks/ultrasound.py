@@ -7,13 +7,13 @@ from typing import cast
 
 import numpy as np
 
-from benchmarks.common import dice, run, table
+from benchmarks.common import run, table
 from lungseg_app.datasets import read_dataset
 from lungseg_app.evaluation.metrics import score
 from lungseg_app.evaluation.reader import prompted
 from lungseg_app.evaluation.summary import CaseScores, summarise
 from lungseg_app.imaging import Geometry, Image, Mask, Modality
-from lungseg_app.imaging.components import bounds
+from lungseg_app.imaging.components import bounds, dice
 from lungseg_app.imaging.pictures import to_grey
 from lungseg_app.learning.dataset import Labelled
 from lungseg_app.models.model import Segmenter
@@ -37,7 +37,7 @@ def _row(method: Method, cases: Sequence[Labelled]) -> list[object]:
     return [total["dice_over_patients"], total["metrics"]["dice"]["mean"], found, total["false_marks"]]
 
 
-def _global_alone(model: Segmenter, image: Image) -> Mask:
+def global_alone(model: Segmenter, image: Image) -> Mask:
     sector = Sector.of(image.voxels)
     frame = sector.raster(image.voxels[0], image.geometry.spacing[1:])
     [heat] = cast(SubpleuralSegmenter, model).locate([frame])
@@ -49,7 +49,7 @@ def _global_alone(model: Segmenter, image: Image) -> Mask:
 
 def _unprompted(model: Segmenter) -> dict[str, Method]:
     return {
-        "unprompted, global stage alone": lambda image, _: _global_alone(model, image),
+        "unprompted, global stage alone": lambda image, _: global_alone(model, image),
         "unprompted": lambda image, _: model.segment(image).mask,
     }
 

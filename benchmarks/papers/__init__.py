@@ -1,0 +1,1 @@
+"""The papers' claims, tested: each variant is trained on the same samples for the same number of steps."""
