@@ -112,7 +112,7 @@ def main() -> None:
         probe.close()
         url = f"http://127.0.0.1:{port}"
         launch = import_module("lungseg_app.server.launch")
-        web = launch.prepare(studies)
+        web = launch.prepare(str(studies))
         for module in ("lungseg_app.server.main", "torch._dynamo", "torch.distributed.tensor"):
             import_module(module)
 

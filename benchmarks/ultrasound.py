@@ -15,11 +15,11 @@ from lungseg_app.evaluation.summary import CaseScores, summarise
 from lungseg_app.imaging import Geometry, Image, Mask, Modality
 from lungseg_app.imaging.components import bounds, dice
 from lungseg_app.imaging.pictures import to_grey
+from lungseg_app.imaging.sector import Sector
 from lungseg_app.learning.dataset import Labelled
 from lungseg_app.models.model import Segmenter
 from lungseg_app.models.regions import Region
-from lungseg_app.models.subpleural.sector import Sector
-from lungseg_app.models.subpleural.segmenter import SubpleuralSegmenter
+from lungseg_app.models.subpleural.segmenter import SubpleuralSegmenter, raster
 from lungseg_app.phantoms.ultrasound.screen import dress
 from lungseg_app.phantoms.ultrasound.simulator import Simulator
 
@@ -38,8 +38,8 @@ def _row(method: Method, cases: Sequence[Labelled]) -> list[object]:
 
 
 def global_alone(model: Segmenter, image: Image) -> Mask:
-    sector = Sector.of(image.voxels)
-    frame = sector.raster(image.voxels[0], image.geometry.spacing[1:])
+    sector = Sector.of(image)
+    frame = raster(image, 0, sector)
     [heat] = cast(SubpleuralSegmenter, model).locate([frame])
     mask = Mask.empty(image.geometry)
     pasted = Region.whole(frame.voxels.shape, heat.shape).paste(heat, frame.voxels.shape)

@@ -14,6 +14,7 @@ from lungseg_app.models.catalogue import AUTO
 from lungseg_app.store.assessments import Assessment
 from lungseg_app.store.cases import Case
 from lungseg_app.store.labels import PROPOSAL, authoritative
+from lungseg_app.thumbnails import thumbnail_file
 from lungseg_app.workspace import Workspace
 
 REFUSED = -1.0
@@ -27,11 +28,12 @@ class Assessor:
 
     def _subjects(self, cases: Iterable[Case]) -> Iterator[tuple[Case, str]]:
         workspace = self._workspace
-        weights = {modality: workspace.model(AUTO, modality)[1].fingerprint for modality in Modality}
-        labels = workspace.labels.all_current()
+        weights = {modality: workspace.proposals.model(AUTO, modality)[1].fingerprint for modality in Modality}
+        labels, origins = workspace.labels.all_current(), workspace.proposals.origins()
         for case in cases:
             label = authoritative(labels[case.id]) if case.id in labels else None
-            yield case, f"{case.digest} {weights[case.modality]} {label and label.number}"
+            carriable = [origin.drawn_in for _, origin in origins[case.id]] if case.id in origins else ""
+            yield case, f"{case.digest} {weights[case.modality]} {label and label.number} {carriable}"
 
     def fresh(self, cases: Iterable[Case]) -> dict[str, Assessment]:
         """The assessments that hold for the cases, their labels and the live versions as they are now."""
@@ -76,7 +78,7 @@ class Assessor:
 
     def _assess(self, case: Case) -> tuple[float, np.ndarray]:
         workspace = self._workspace
-        image, (_, model) = workspace.cases.image(case), workspace.model(AUTO, case.modality)
+        image, (_, model) = workspace.cases.image(case), workspace.proposals.model(AUTO, case.modality)
         workspace.sides.likeness(case)
         if label := workspace.submitted(case):
             proposal = model.segment(image)
@@ -84,7 +86,7 @@ class Assessor:
             for revision in workspace.labels.current(case).values():
                 workspace.labels.agreement(revision)
         else:
-            proposal = workspace.propose_ahead(case)
+            proposal = workspace.proposals.make_ahead(case)
             doubt = proposal.uncertainty
-        workspace.thumbnail(case)
+        thumbnail_file(workspace, case)
         return doubt, model.embedding(image, proposal)

@@ -1,67 +1,103 @@
 """Segmenting files into a folder of masks, overlay pictures and a table."""
 
+import json
+import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, fields
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from lungseg_app import __version__
 from lungseg_app.datasets import Models
 from lungseg_app.errors import InputError, naming
 from lungseg_app.export.overlay import overlay
+from lungseg_app.export.result import COLUMNS, Result
 from lungseg_app.export.tables import write_table
 from lungseg_app.imaging.files import replacing
 from lungseg_app.imaging.labels import mask_ending, write_mask
 from lungseg_app.imaging.pictures import write_still
-from lungseg_app.lesions import Lesion, measure
-from lungseg_app.models import catalogue
-from lungseg_app.store.folder import RESULTS_MARKER, Source, discover, file_stem, make_unique
+from lungseg_app.lesions import measure
+from lungseg_app.models import catalogue, cluster
+from lungseg_app.store.folder import RESULT_FOLDERS, RESULTS_MARKER, Source, discover, file_stem, make_unique, signature
+
+_PROGRESS = ".progress"
 
 
-def segment_all(
-    inputs: Sequence[Path], out: Path, model: str, sensitivity: float, weights: Path | None
-) -> Iterator[tuple[str, bool]]:
-    """Gives a line for each case, and whether it tells of a problem. One bad file does not stop the rest."""
-    if model != catalogue.AUTO:
-        catalogue.kind_named(model)
-    if not (out / RESULTS_MARKER).exists() and any(
-        (out / name).exists() for name in ("masks", "overlays", "lesions.csv")
-    ):
-        raise InputError(
-            f"{out} holds masks, overlays or a lesions.csv that Lungseg did not make; choose another --out"
-        )
+@dataclass(frozen=True)
+class Order:
+    out: Path
+    model: str
+    sensitivity: float
+    weights: Path | None
+    dicom: bool
+
+
+def segment_all(inputs: Sequence[Path], order: Order) -> Iterator[tuple[str, bool]]:
+    """Gives a line for each case, and whether it tells of a problem. One bad file does not stop the rest.
+
+    Under torchrun each process takes its share. The same order goes on where an interrupted one stopped.
+    """
+    if order.model != catalogue.AUTO:
+        catalogue.kind_named(order.model)
+    cluster.by_leader(lambda: _check_folder(order.out))
     sources: list[Source] = []
     models: list[Models] = []
     for path in inputs:
         listing = discover(path)
-        yield from ((problem, True) for problem in listing.problems)
-        if not (listing.sources or listing.problems):
-            yield f"{path}: there is no image in it", True
+        problems = listing.problems or ([] if listing.sources else [f"{path}: there is no image in it"])
+        yield from ((problem, True) for problem in problems if not cluster.rank())
         sources += listing.sources
-        models += [Models(path if path.is_dir() else path.parent, weights)] * len(listing.sources)
+        models += [Models(path if path.is_dir() else path.parent, order.weights)] * len(listing.sources)
 
-    rows = None
-    for source, available in zip(make_unique(sources), models, strict=True):
+    done = {}
+    for position in range(cluster.rank(), len(sources := make_unique(sources)), cluster.size()):
+        source = sources[position]
         try:
-            lesions = _segment(source, available, model, sensitivity, out)
+            done[position] = rows = _resumed(source, models[position], order)
         except InputError as error:
             yield str(error), True
             continue
-        rows = [*(rows or ()), *({"id": source.id, **asdict(lesion)} for lesion in lesions)]
-        yield f"{source.id}: {len(lesions) or 'no'} lesion{'s' * (len(lesions) > 1)}", False
-    if rows is not None:
-        write_table(out / "lesions.csv", ["id", *(field.name for field in fields(Lesion))], rows)
+        yield f"{source.id}: {len(rows) or 'no'} lesion{'s' * (len(rows) > 1)}", False
+    done = {position: rows for share in cluster.gathered(done) for position, rows in share.items()}
+    if done and not cluster.rank():
+        write_table(order.out / "lesions.csv", COLUMNS, (row for position in sorted(done) for row in done[position]))
+        shutil.rmtree(order.out / _PROGRESS, ignore_errors=True)
 
 
-def _segment(source: Source, models: Models, model: str, sensitivity: float, out: Path) -> list[Lesion]:
-    image = source.read()
-    segmenter = models.suited_to(image.modality) if model == catalogue.AUTO else models.named(model)
+def _check_folder(out: Path) -> None:
+    if not (out / RESULTS_MARKER).exists() and any((out / name).exists() for name in (*RESULT_FOLDERS, "lesions.csv")):
+        raise InputError(
+            f"{out} holds masks, overlays, dicom or a lesions.csv that Lungseg did not make; choose another --out"
+        )
+
+
+def _resumed(source: Source, models: Models, order: Order) -> list[dict[str, Any]]:
+    note = order.out / _PROGRESS / f"{file_stem(source.id)}.json"
+    key = repr((__version__, source, signature(source.files), [models.title(name) for name in catalogue.MODELS], order))
+    if note.exists() and (noted := json.loads(note.read_text("utf-8")))["key"] == key:
+        return noted["rows"]
+    rows = _segment(source, models, order).rows()
+    with replacing(note) as draft:
+        draft.write_text(json.dumps({"key": key, "rows": rows}), "utf-8")
+    return rows
+
+
+def _segment(source: Source, models: Models, order: Order) -> Result:
+    image, out, stem = source.read(), order.out, file_stem(source.id)
+    segmenter = models.suited_to(image.modality) if order.model == catalogue.AUTO else models.named(order.model)
     with naming(source.id if source.series else source.files[0].name):
-        proposal = segmenter.segment(image, sensitivity)
-    lesions = measure(proposal.mask, image.modality, proposal.confidences)
-    stem = file_stem(source.id)
-    out.mkdir(parents=True, exist_ok=True)
-    (out / RESULTS_MARKER).touch()
+        proposal = segmenter.segment(image, order.sensitivity)
+        lesions = measure(image, proposal.mask, proposal.confidences)
+        result = Result(source, image, proposal.mask, lesions, models.title(segmenter.name))
+        out.mkdir(parents=True, exist_ok=True)
+        (out / RESULTS_MARKER).touch()
+        if order.dicom:
+            # highdicom takes half a second to import.
+            from lungseg_app.export.dicom import write_dicom
+
+            write_dicom(result, out / "dicom" / stem)
     with replacing(out / "masks" / f"{stem}{mask_ending(source.files[0].name, image)}") as draft:
         write_mask(proposal.mask, draft)
     with replacing(out / "overlays" / f"{stem}.png") as draft:
         write_still(overlay(image, proposal.mask, lesions), draft)
-    return lesions
+    return result

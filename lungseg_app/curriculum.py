@@ -1,7 +1,7 @@
 """What one retraining run learns from, and what it is judged on."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,6 +13,7 @@ from lungseg_app.learning.training import Recipe
 from lungseg_app.models import catalogue
 from lungseg_app.models.weights import Card
 from lungseg_app.phantoms.ultrasound.simulator import Simulator
+from lungseg_app.store.cases import Case
 from lungseg_app.store.labels import authoritative
 from lungseg_app.workspace import Workspace
 
@@ -68,15 +69,19 @@ def _simulated(seed: tuple[int, int]) -> tuple[Image, Mask]:
     return Simulator().clip(seed).labelled()
 
 
+def members(workspace: Workspace, cases: Iterable[Case]) -> list[split.Member]:
+    return [split.Member(case.id, case.source.patient, case.digest, workspace.sides.likeness(case)) for case in cases]
+
+
 def plan(workspace: Workspace, model: str, dataset: Dataset, parent: Card | None, minutes: float) -> Curriculum:
     """Gives each patient and image that has none a side of the split, for good."""
-    cases = {labelled.id: workspace.cases.get(labelled.id) for labelled in dataset.cases}
-    members = [split.Member(c.id, c.source.patient, c.digest, workspace.sides.likeness(c)) for c in cases.values()]
+    cases = {each.id: workspace.cases.get(each.id) for each in dataset.cases}
+    labelled = members(workspace, cases.values())
     cards = (Card.read(workspace.versions.folder(model, v.number)) for v in workspace.versions.all(model)[1:])
     ever_learnt = {case for card in cards for case in card.data.get(dataset.name, {}).get("labels", ())}
-    workspace.sides.add(split.settle(members, workspace.sides.all(), ever_learnt))
+    workspace.sides.add(split.settle(labelled, workspace.sides.all(), ever_learnt))
     sides = workspace.sides.all()
-    training, held_out = ([m for m in members if split.side_of(m, sides) is side] for side in (False, True))
+    training, held_out = ([m for m in labelled if split.side_of(m, sides) is side] for side in (False, True))
 
     learnt = {pair for entry in (parent.data if parent else {}).values() for pair in entry.get("labels", {}).items()}
     new: dict[str, float] = {}

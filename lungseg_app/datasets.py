@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lungseg_app.errors import InputError
 from lungseg_app.imaging import Image, Mask, Modality
+from lungseg_app.imaging.dicom_seg import read_seg
 from lungseg_app.imaging.labels import read_mask
 from lungseg_app.learning.dataset import Dataset, Labelled
 from lungseg_app.models import catalogue
@@ -30,12 +31,13 @@ def read_dataset(folder: Path, tag: str = FINAL) -> Dataset:
         _warn(workspace.problems())
         return dataset
     listing, labels = discover(folder), label_files(folder / "labels" / tag)
+    problems: list[str] = []
     cases = [
-        Labelled(source.id, source.patient, partial(_read, source, labels.pop(stem)), source.row.columns)
+        Labelled(source.id, source.patient, partial(_read, source, labels.pop(stem, [])), source.row.columns)
         for source in listing.sources
-        if (stem := file_stem(source.id)) in labels
+        if (stem := file_stem(source.id)) in labels or (tag == FINAL and _has_label_beside(source, problems))
     ]
-    _warn([*listing.problems, *listing.unmatched_rows(), *strays(labels)])
+    _warn([*problems, *listing.problems, *listing.unmatched_rows(), *strays(labels)])
     origin = (folder / ORIGIN).read_text("utf-8").strip() if (folder / ORIGIN).is_file() else None
     return Dataset(folder.resolve().name, cases, origin=origin)
 
@@ -45,7 +47,17 @@ def _warn(problems: list[str]) -> None:
         log.warning("Left out: %s", problem)
 
 
+def _has_label_beside(source: Source, problems: list[str]) -> bool:
+    try:
+        return bool(source.segmentations and _read(source, []))
+    except InputError as error:
+        problems.append(str(error))
+        return False
+
+
 def _read(source: Source, labels: list[Path]) -> tuple[Image, Mask]:
+    if not labels:
+        return (image := source.read()), read_seg(source.segmentations[-1], image)
     image, path = source.read(), max(labels, key=lambda path: path.stat().st_mtime_ns)
     return image, read_mask(path, image, name=str(Path(*path.parts[-3:])))
 
@@ -56,6 +68,7 @@ class Models:
     def __init__(self, studies: Path, weights: Path | None = None) -> None:
         self._chosen = catalogue.load(weights) if weights else None
         self._versions = Versions(Database(studies)) if (studies / STATE).is_dir() else None
+        self._live = {name: self._versions.live(name) if self._versions else 0 for name in catalogue.MODELS}
 
     def suited_to(self, modality: Modality) -> Segmenter:
         return self.named(catalogue.name_for(modality))
@@ -63,7 +76,14 @@ class Models:
     def named(self, name: str) -> Segmenter:
         if self._chosen and self._chosen.name == name:
             return self._chosen
-        return _loaded(self._versions.folder(name, self._versions.live(name)) if self._versions else SHIPPED / name)
+        return _loaded(self._versions.folder(name, self._live[name]) if self._versions else SHIPPED / name)
+
+    def title(self, name: str) -> str:
+        return (
+            f"{name} {self._chosen.fingerprint}"
+            if self._chosen and self._chosen.name == name
+            else f"{name} v{self._live[name]}"
+        )
 
 
 _loaded = cache(catalogue.load)

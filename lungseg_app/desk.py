@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from lungseg_app.assessing import REFUSED, Assessor
-from lungseg_app.errors import InputError
+from lungseg_app.errors import InputError, UnavailableError
 from lungseg_app.imaging import Mask, Modality
 from lungseg_app.learning import selection
 from lungseg_app.learning.selection import STRATEGIES, Strategy
@@ -37,19 +37,30 @@ class Desk:
             if not (choices := self._choices(strategy, other_than, modality)):
                 workspace.refresh()
                 choices = self._choices(strategy, other_than, modality)
-            if not choices:
-                return None
-            case = self._choose(strategy, choices)
-            workspace.cases.hand_out(case, reopened=strategy.reopens)
-            if strategy.reopens:
-                self._reopened[reader, case.id] = time.monotonic() + REOPENING_SECONDS
+            if case := self._at_hand(strategy, choices):
+                workspace.cases.hand_out(case, reopened=strategy.reopens)
+                if strategy.reopens:
+                    self._reopened[reader, case.id] = time.monotonic() + REOPENING_SECONDS
             return case
+
+    def _at_hand(self, strategy: Strategy, choices: list[Case]) -> Case | None:
+        """A case from a PACS is fetched now, and may turn out to be unusable or out of reach."""
+        while choices:
+            case = self._choose(strategy, choices)
+            try:
+                return self._workspace.cases.get(case.id)
+            except UnavailableError:
+                if not (choices := [other for other in choices if other.digest]):
+                    raise
+            except InputError:
+                choices = [other for other in choices if other is not case]
+        return None
 
     def _choices(self, strategy: Strategy, other_than: Case | None, modality: Modality | None) -> list[Case]:
         labels, queue = self._workspace.labels.all_current(), self._workspace.cases.queue()
         cases = {
             case.id: case
-            for case in self._workspace.cases.all()
+            for case in self._workspace.cases.listed()
             if (FINAL in labels.get(case.id, ())) == strategy.reopens and modality in (None, case.modality)
         }
         cases.pop(other_than.id if other_than else "", None)
@@ -62,7 +73,7 @@ class Desk:
 
     def _choose(self, strategy: Strategy, choices: list[Case]) -> Case:
         any_one = choices[self._rng.integers(len(choices))]
-        if not strategy.rule or len(choices) == 1:
+        if not strategy.rule or len(choices) == 1 or not (choices := [case for case in choices if case.digest]):
             return any_one
         if not (fresh := self._assessor.fresh(choices)):
             self._assessor.work((choices[n] for n in self._rng.permutation(len(choices))), PATIENCE_SECONDS)
@@ -89,7 +100,7 @@ class Desk:
         """A proposal. Slicer asks for one on whatever it opens, so a case that was just reopened gives its label."""
         if time.monotonic() < self._reopened.pop((reader, case.id), 0.0) and (label := self.label(case, reader)):
             return label
-        mask = self._workspace.propose(case, model, sensitivity)[1].mask
+        mask = self._workspace.proposals.make(case, model, sensitivity).mask
         if FINAL in self._workspace.labels.current(case):
             self._on_proposal.add((reader, case.id))
         # Read back now, the stored proposal is in memory when the first click comes.
@@ -113,7 +124,7 @@ class Desk:
         if revision := proposal if not label or (reader, case.id) in self._on_proposal else label:
             return workspace.labels.mask(case, revision)
         try:
-            return workspace.propose(case)[1].mask
+            return workspace.proposals.make(case).mask
         except InputError:
             # A reader may see a lesion where no lung was found.
             return Mask.empty(workspace.cases.image(case).geometry)

@@ -20,6 +20,10 @@ class ForbiddenError(InputError):
     """The user's role does not allow a request."""
 
 
+class UnavailableError(InputError):
+    """A PACS cannot be reached for now."""
+
+
 class TrainingError(RuntimeError):
     """A training run could not produce usable weights."""
 

@@ -22,7 +22,7 @@ def _labels(workspace: Workspace) -> dict[str, Revision]:
 
 
 def summary(workspace: Workspace) -> dict[str, Any]:
-    cases, labels = workspace.cases.all(), _labels(workspace)
+    cases, labels = workspace.cases.listed(), _labels(workspace)
     fresh = Assessor(workspace).fresh(cases)
     ready = {name for name, found in fresh.items() if name not in labels and found.doubt != REFUSED}
     totals, done, proposed = (
@@ -68,10 +68,10 @@ def _agreement(workspace: Workspace, labels: list[Revision]) -> list[dict[str, A
             "id": r.case_id,
             "time": r.created,
             "dice": known[r.number],
-            "version": proposals[r.proposal].info.get("version"),
+            "version": proposals[r.proposal].info["version"],
         }
         for r in latest
-        if r.proposal and r.number in known
+        if r.proposal and r.number in known and "version" in proposals[r.proposal].info
     ]
 
 
@@ -84,7 +84,7 @@ def case_list(workspace: Workspace, search: str, offset: int, limit: int) -> dic
         state = "to do" if not label else "flagged" if label.is_flagged else "submitted"
         return {"id": case.id, "modality": case.modality, "state": state, "author": label.author if label else ""}
 
-    words, rows = search.casefold().split(), ((case, row(case)) for case in workspace.cases.all())
+    words, rows = search.casefold().split(), ((case, row(case)) for case in workspace.cases.listed())
     found = [pair for pair in rows if all(word in " ".join(pair[1].values()).casefold() for word in words)]
     return {
         "total": len(found),
@@ -92,6 +92,7 @@ def case_list(workspace: Workspace, search: str, offset: int, limit: int) -> dic
             cells
             | {
                 "study": case.study_uid,
+                "fetched": bool(case.digest),
                 "revision": max((r.number for r in current.get(case.id, {}).values()), default=0),
             }
             for case, cells in found[offset : offset + limit]

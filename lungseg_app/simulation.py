@@ -10,7 +10,7 @@ from lungseg_app.datasets import ORIGIN, read_dataset
 from lungseg_app.errors import InputError, naming
 from lungseg_app.export.tables import write_table
 from lungseg_app.imaging import Geometry, Image, Mask, Modality
-from lungseg_app.imaging.dicom_writer import write_ct_series
+from lungseg_app.imaging.dicom_writer import write_series
 from lungseg_app.imaging.files import write_image
 from lungseg_app.imaging.labels import mask_ending, write_mask
 from lungseg_app.imaging.pictures import write_still
@@ -120,7 +120,7 @@ def simulate_phantoms(
             image = Image(scanner.scan(chest.hounsfield, design.spacing, protocol, rng), geometry, Modality.CT)
             ending = ".dcm" if dicom else ".nii.gz"
             if dicom:
-                write_ct_series(image, out / name, patient, protocol.kv)
+                write_series(image, out / name, patient, protocol.kv)
             else:
                 write_image(image, folder.file(name + ending))
             shares = np.rint(255 * chest.fractions).astype(np.uint8)

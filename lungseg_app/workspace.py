@@ -12,30 +12,23 @@ from typing import Any
 
 import numpy as np
 
-from lungseg_app.errors import InputError, naming
-from lungseg_app.export.overlay import thumbnail
+from lungseg_app.errors import InputError
 from lungseg_app.imaging import Image, Mask, Modality
-from lungseg_app.imaging.files import replacing
-from lungseg_app.imaging.pictures import write_still
 from lungseg_app.learning.dataset import Dataset, Labelled
 from lungseg_app.models import catalogue
-from lungseg_app.models.catalogue import AUTO
-from lungseg_app.models.model import DEFAULT_SENSITIVITY, Finding, Proposal, Segmenter
-from lungseg_app.models.prompts import Point
+from lungseg_app.proposals import Proposals
 from lungseg_app.store.assessments import Assessments
+from lungseg_app.store.carries import Carries
 from lungseg_app.store.cases import Case, Cases
 from lungseg_app.store.database import Database
 from lungseg_app.store.labels import PROPOSAL, Labels, Revision, authoritative
 from lungseg_app.store.mirror import Mirror
+from lungseg_app.store.segmentations import Segmentations
 from lungseg_app.store.sides import Sides
 from lungseg_app.store.versions import Versions
 
 QUICK_FILES = 500
 AUTOMATIC = "retrain after"
-
-
-def _made_by(number: int, model: Segmenter, sensitivity: float = DEFAULT_SENSITIVITY) -> dict[str, Any]:
-    return {"model": model.name, "version": number, "weights": model.fingerprint, "sensitivity": sensitivity}
 
 
 class Workspace:
@@ -47,7 +40,10 @@ class Workspace:
         self.versions = Versions(self.database)
         self.assessments = Assessments(self.database)
         self.sides = Sides(self.database, self.cases)
-        self._loaded: dict[str, tuple[int, Segmenter]] = {}
+        self.carries = Carries(self.database)
+        self.proposals = Proposals(self.cases, self.labels, self.versions, self.carries)
+        self._segmentations = Segmentations(self.cases, self.labels, self.mirror)
+        self.cases.on_fetch = self._segmentations.refresh
         self._refreshing = threading.Lock()
         self._refreshed, self._refresh_seconds = 0.0, 0.0
 
@@ -56,6 +52,7 @@ class Workspace:
             began = time.monotonic()
             self.cases.refresh()
             self.mirror.refresh()
+            self._segmentations.refresh()
             self._refreshed = time.monotonic()
             self._refresh_seconds = self._refreshed - began
 
@@ -73,64 +70,7 @@ class Workspace:
             self.refresh()
 
     def problems(self) -> list[str]:
-        return [*self.cases.problems.values(), *self.mirror.problems()]
-
-    def model(self, name: str, modality: Modality) -> tuple[int, Segmenter]:
-        """The live version and its number, whichever process promoted it."""
-        name = catalogue.name_for(modality) if name == AUTO else catalogue.kind_named(name).name
-        number = self.versions.live(name)
-        if name not in self._loaded or self._loaded[name][0] != number:
-            self._loaded[name] = number, catalogue.load(self.versions.folder(name, number))
-        return self._loaded[name]
-
-    def propose(self, case: Case, model: str = AUTO, sensitivity: float = DEFAULT_SENSITIVITY) -> tuple[int, Proposal]:
-        """The live version's number and its proposal, which is kept, but never as the final label."""
-        number, segmenter = self.model(model, case.modality)
-        made_by = _made_by(number, segmenter, sensitivity)
-        if not (proposal := self._kept(case, made_by)):
-            with naming(case.id):
-                proposal = segmenter.segment(self.cases.image(case), sensitivity)
-            self._keep(case, proposal, made_by)
-        return number, proposal
-
-    def propose_ahead(self, case: Case) -> Proposal:
-        """As ``propose``, but never in place of what a reader has asked this version for, before or meanwhile."""
-        number, segmenter = self.model(AUTO, case.modality)
-        made_by, by_these_weights = _made_by(number, segmenter), {"weights": segmenter.fingerprint}
-        proposal = self._kept(case, made_by) or segmenter.segment(self.cases.image(case))
-        if not self._kept(case, by_these_weights):
-            self._keep(case, proposal, made_by)
-        return proposal
-
-    def _kept(self, case: Case, made_by: dict[str, Any]) -> Proposal | None:
-        kept = self.labels.current(case).get(PROPOSAL)
-        if not (kept and made_by.items() <= kept.info.items()):
-            return None
-        findings = tuple(Finding(tuple(point), confidence) for point, confidence in kept.info["findings"])
-        return Proposal(self.labels.mask(case, kept), findings, kept.info["uncertainty"])
-
-    def _keep(self, case: Case, proposal: Proposal, made_by: dict[str, Any]) -> None:
-        facts = {"findings": [(f.point, f.confidence) for f in proposal.findings], "uncertainty": proposal.uncertainty}
-        self.labels.add(case, PROPOSAL, proposal.mask, made_by["model"], made_by | facts)
-
-    def thumbnail(self, case: Case) -> Path:
-        """A small picture of the case with its label, or else its proposal."""
-        current = self.labels.current(case)
-        shown = authoritative(current) or current.get(PROPOSAL)
-        folder = self.database.folder / "cache" / "thumbnails" / case.digest[:24]
-        path = folder / f"{shown and shown.mask}.jpg"
-        if not path.exists():
-            image = self.cases.image(case)
-            with replacing(path) as draft:
-                write_still(
-                    thumbnail(image, self.labels.mask(case, shown) if shown else Mask.empty(image.geometry)), draft
-                )
-        return path
-
-    def confidences(self, case: Case) -> dict[Point, float]:
-        """Those of the latest proposal's lesions, each at one of its voxels."""
-        proposal = self.labels.current(case).get(PROPOSAL)
-        return {tuple(point): confidence for point, confidence in proposal.info["findings"]} if proposal else {}
+        return [*self.cases.problems.values(), *self.mirror.problems(), *self._segmentations.problems()]
 
     def submitted(self, case: Case) -> Mask | None:
         """The label that counts: the latest of the final one and a reviewer's edits of it."""

@@ -50,13 +50,17 @@ class Server:
         return self.client.train_status()
 
 
-@contextmanager
-def serving(studies, launcher="lungseg", options=()):
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(studies, launcher="lungseg", options=(), source=None):
+    port = free_port()
     command = {
-        "lungseg": ["lungseg", "serve", studies],
+        "lungseg": ["lungseg", "serve", source or studies],
         "monailabel": ["monailabel", "start_server", "--app", ROOT / "apps/lungseg", "--studies", studies],
     }[launcher]
     scratch = studies.parent / f"client-{port}"

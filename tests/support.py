@@ -1,5 +1,6 @@
 """Small images and grids that many tests use."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -94,3 +95,21 @@ def labelled_folder(folder, cases):
 def drawn_wider(image, mask):
     """As a reader would who always leaves a margin."""
     return image, Mask(ndimage.maximum_filter(mask.voxels, (1, 11, 11)), mask.geometry)
+
+
+def rescanned(chest, rng, protocol, shift_mm=(0, 0, 0), degrees=(0, 0, 0)):
+    """A phantom that was moved and scanned again, its exact mask, and where its nodules now lie."""
+    design, turn = chest.design, Rotation.from_euler("xyz", degrees, degrees=True).as_matrix()
+    spacing, middle = design.spacing, (np.array(design.shape) - 1) / 2 * design.spacing
+    back = turn.T * spacing / spacing[:, None], (middle - turn.T @ (middle + shift_mm)) / spacing
+    hounsfield = ndimage.affine_transform(chest.hounsfield, *back, order=1, cval=-1000, prefilter=False)
+    nodules = [
+        replace(n, centre_mm=turn @ (n.centre_mm - middle) + middle + shift_mm, squeeze=turn @ n.squeeze)
+        for n in chest.nodules
+    ]
+    geometry = Geometry.upright(design.shape, spacing)
+    truth = Mask.empty(geometry)
+    for nodule in nodules:
+        window, share = nodule.fractions(spacing, design.shape)
+        truth.voxels[window] |= share >= 0.5
+    return Image(scanner.scan(hounsfield, spacing, protocol, rng), geometry, Modality.CT), truth, nodules

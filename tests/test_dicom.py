@@ -9,7 +9,7 @@ from pydicom.pixel_data_handlers.util import apply_color_lut
 
 from lungseg_app.errors import InputError
 from lungseg_app.imaging import Geometry, Modality
-from lungseg_app.imaging.dicom_writer import headers, study_uid, write_ct_series
+from lungseg_app.imaging.dicom_writer import headers, study_uid, write_series
 from lungseg_app.imaging.files import read_image
 from lungseg_app.store.folder import discover
 from tests.support import awkward_grid, noise_ct, sonogram
@@ -20,7 +20,7 @@ GRID = Geometry(awkward_grid().shape, awkward_grid().affine @ np.diag([1, 1, -1,
 
 @pytest.fixture
 def series(tmp_path):
-    write_ct_series(noise_ct(GRID), tmp_path / "chest", "P1")
+    write_series(noise_ct(GRID), tmp_path / "chest", "P1")
     return tmp_path / "chest"
 
 
@@ -138,7 +138,7 @@ def test_scouts_reports_and_slices_exported_twice_are_left_out_but_a_different_d
 def test_a_tilted_gantry_keeps_every_slice_in_its_place(tmp_path):
     affine = Geometry.upright((5, 8, 6), (2, 1, 1)).affine
     affine[1, 0] = 0.7
-    write_ct_series(noise_ct(Geometry((5, 8, 6), affine)), tmp_path, "P1")
+    write_series(noise_ct(Geometry((5, 8, 6), affine)), tmp_path, "P1")
     assert np.allclose(read(tmp_path).geometry.to_world((4, 0, 0)), (0, 2.8, 8))
 
 
@@ -161,7 +161,7 @@ def test_a_damaged_last_slice_does_not_shorten_the_series_in_silence(series):
 
 
 def test_two_series_in_a_folder_are_two_cases(series, tmp_path):
-    write_ct_series(noise_ct(GRID, seed=1), tmp_path / "other", "P1")
+    write_series(noise_ct(GRID, seed=1), tmp_path / "other", "P1")
     for path in (tmp_path / "other").iterdir():
         path.rename(series / f"b{path.name}")
     sources = discover(series).sources

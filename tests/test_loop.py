@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from lungseg_app.imaging import Geometry, Image, Mask, Modality
-from lungseg_app.imaging.dicom_writer import write_ct_series
+from lungseg_app.imaging.dicom_writer import write_series
 from lungseg_app.imaging.files import write_image
 from lungseg_app.imaging.labels import read_mask
 from lungseg_app.store.folder import discover
@@ -35,7 +35,7 @@ def truths(tmp_path):
     oblique = restored(3, lambda v: v[:, :, ::-1], np.diag([1, 1, -1, 1]), (15, 8, -10))
     write_image(flipped[0], folder / "flipped.visit1.nii.gz")
     write_image(sagittal[0], folder / "sagittal.nrrd")
-    write_ct_series(oblique[0], folder / "oblique", "P3")
+    write_series(oblique[0], folder / "oblique", "P3")
     write_image(sonogram(0)[0], folder / "still é.png")
     write_image(sonogram(1, frames=6)[0], folder / "clip.nrrd")
     masks = (flipped[1], sagittal[1], oblique[1], sonogram(0)[1], sonogram(1, frames=6)[1])

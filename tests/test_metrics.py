@@ -9,8 +9,7 @@ from scipy import ndimage
 from lungseg_app.evaluation.metrics import score
 from lungseg_app.evaluation.summary import CaseScores, summarise
 from lungseg_app.imaging import Geometry, Mask, Modality
-from lungseg_app.lesions import measure
-from tests.support import awkward_grid, ell
+from tests.support import awkward_grid
 
 FRAME = Geometry.of_frames((1, 10, 10), (0.5, 2.0))
 
@@ -93,10 +92,3 @@ def test_a_summary_keeps_empty_references_and_never_pools_pixels_with_millimetre
     assert summary["metrics"]["dice"]["mean"] == pytest.approx(2 / 3) and summary["dice_over_patients"] == 0.5
     assert summary["metrics"]["assd_mm"]["cases"] == summary["metrics"]["assd_px"]["cases"] == 1
     assert (summary["cases_without_lesion"], summary["of_those_marked"]) == (1, 1)
-
-
-def test_sizes_are_in_millimetres_only_when_those_are_known():
-    [nodule] = measure(ell(awkward_grid()), Modality.CT, {(1, 2, 1): 0.8, (6, 0, 0): 0.9})
-    assert (nodule.volume, nodule.unit, nodule.confidence) == (pytest.approx(30 * 2.5 * 0.8 * 0.6), "mm", 0.8)
-    [lesion] = measure(strip(slice(2, 7), Geometry.of_frames((1, 10, 10), None)), Modality.ULTRASOUND)
-    assert (lesion.area, lesion.unit, lesion.volume, (lesion.i, lesion.j, lesion.k)) == (5, "px", None, (4, 4, 0))

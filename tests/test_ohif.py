@@ -7,7 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from lungseg_app.imaging import Geometry, Image, Mask, Modality
 from lungseg_app.imaging.components import bounds, deepest, parts, start
-from lungseg_app.imaging.dicom_writer import write_ct_series
+from lungseg_app.imaging.dicom_writer import write_series
 from lungseg_app.imaging.files import write_image
 from lungseg_app.imaging.labels import read_mask
 from lungseg_app.store.folder import discover
@@ -42,7 +42,7 @@ def server(tmp_path_factory):
     folder.mkdir()
     for name, ending in (("ascending", ".nii.gz"), ("descending", ".nrrd"), ("still", ".png"), ("cine", ".nrrd")):
         write_image(CASES[name]()[0], folder / f"{name}{ending}")
-    write_ct_series(CASES["oblique"]()[0], folder / "oblique", "P")
+    write_series(CASES["oblique"]()[0], folder / "oblique", "P")
     for seed, name in enumerate(("spare", "other", MARKUP), 2):
         write_image(sonogram(seed)[0], folder / f"{name}.png")
     for name, descending in (("mpr-up", False), ("mpr-down", True)):

@@ -42,7 +42,7 @@ def test_ten_corrections_make_a_version_that_goes_live_and_the_next_run_favours_
     accepted, redrawn, *others = learnt = list(card.data[tmp_path.name]["labels"])
     for name, change in ((accepted, np.copy), (redrawn, np.zeros_like)):
         case = workspace.cases.get(name)
-        proposal = workspace.propose(case)[1].mask
+        proposal = workspace.proposals.make(case).mask
         workspace.submit(case, Mask(change(proposal.voxels), proposal.geometry), FINAL, "reader", {})
     plan = curriculum.plan(workspace, "brn", workspace.dataset(), card, 1)
     assert plan.new == {accepted: 1, redrawn: 4} and set(plan.replayed) == set(others)
@@ -141,4 +141,4 @@ def test_a_run_that_fails_or_is_killed_changes_nothing_and_says_why(tmp_path):
         finally:
             process.kill()
     assert "killed" in training_status.latest(workspace.database).outcome
-    assert len(workspace.versions.all("brn")) == 1 and workspace.model("auto", Modality.ULTRASOUND)[0] == 0
+    assert len(workspace.versions.all("brn")) == 1 and workspace.proposals.model("auto", Modality.ULTRASOUND)[0] == 0

@@ -73,10 +73,10 @@ def test_working_ahead_follows_a_new_version_but_leaves_what_a_reader_has_open(t
     workspace = Workspace(tmp_path)
     workspace.refresh()
     keen, held, _ = cases = workspace.cases.all()
-    workspace.propose(keen, sensitivity=0.9)
+    workspace.proposals.make(keen, sensitivity=0.9)
     assessor = Assessor(workspace)
     assessor.work(assessor.pending(), seconds=600)
     assert [workspace.labels.get(case, PROPOSAL).info["sensitivity"] for case in cases] == [0.9, 0.5, 0.5]
     workspace.cases.hand_out(held)
-    monkeypatch.setattr(workspace.model("brn", Modality.ULTRASOUND)[1], "fingerprint", "newer")
+    monkeypatch.setattr(workspace.proposals.model("brn", Modality.ULTRASOUND)[1], "fingerprint", "newer")
     assert {case.id for case in assessor.pending()} == {"0", "2"}

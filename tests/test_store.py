@@ -12,7 +12,7 @@ from lungseg_app.assessing import Assessor
 from lungseg_app.desk import Desk
 from lungseg_app.errors import InputError, NotFoundError
 from lungseg_app.imaging import Mask
-from lungseg_app.imaging.dicom_writer import write_ct_series
+from lungseg_app.imaging.dicom_writer import write_series
 from lungseg_app.imaging.files import write_image
 from lungseg_app.imaging.labels import read_mask, write_mask
 from lungseg_app.learning import selection
@@ -168,7 +168,7 @@ def test_people_get_different_cases_until_a_lease_runs_out(tmp_path, monkeypatch
     desk, assessor = Desk(workspace), Assessor(workspace)
     assert assessor.work(assessor.pending()) == 4 and not assessor.pending()
     order = [desk.next_case("uncertainty").id for _ in range(4)]
-    doubts = [workspace.propose(workspace.cases.get(name))[1].uncertainty for name in order]
+    doubts = [workspace.proposals.make(workspace.cases.get(name)).uncertainty for name in order]
     assert sorted(order) == list("0123") and doubts == sorted(set(doubts), reverse=True)
     assert [desk.next_case("random").id for _ in range(2)] == order[:2]
     monkeypatch.setattr(selection, "LEASE_SECONDS", 0)
@@ -182,13 +182,13 @@ def test_of_a_clip_only_the_corrected_frames_are_trained_on(tmp_path):
     write_image(image, tmp_path / "studies/clip.nrrd")
     workspace = opened(tmp_path / "studies")
     case = workspace.cases.get("clip")
-    mask = Mask(workspace.propose(case)[1].mask.voxels.copy(), image.geometry)
+    mask = Mask(workspace.proposals.make(case).mask.voxels.copy(), image.geometry)
     for frame, expected in ((4, (4,)), (1, (1, 4))):
         mask.voxels[frame, 100:110, 100:110] ^= True
         workspace.submit(case, mask, FINAL, "tester", {})
         _, label = opened(tmp_path / "studies").dataset().cases[0].read()
         assert label.frames == expected and np.array_equal(label.voxels, mask.voxels)
-        assert len(list(workspace.model("brn", case.modality)[1].examples(image, label))) == len(expected)
+        assert len(list(workspace.proposals.model("brn", case.modality)[1].examples(image, label))) == len(expected)
 
 
 @pytest.mark.parametrize(
@@ -258,7 +258,7 @@ def test_a_file_that_is_still_being_copied_becomes_a_case_once_it_is_whole(folde
 
 
 def test_half_of_a_series_that_is_still_being_copied_is_no_case(tmp_path, monkeypatch):
-    write_ct_series(noise_ct(GRID), tmp_path / "studies/chest", "P")
+    write_series(noise_ct(GRID), tmp_path / "studies/chest", "P")
     last = (tmp_path / "studies/chest/0007.dcm").rename(tmp_path / "0007.dcm")
     sleep = time.sleep
     with monkeypatch.context() as patch:
@@ -269,7 +269,7 @@ def test_half_of_a_series_that_is_still_being_copied_is_no_case(tmp_path, monkey
 
 
 def test_a_restart_reads_no_image_or_header_again(tmp_path, monkeypatch):
-    write_ct_series(noise_ct(GRID), tmp_path / "chest", "P")
+    write_series(noise_ct(GRID), tmp_path / "chest", "P")
     opened(tmp_path)
     monkeypatch.setattr(pydicom, "dcmread", None)
     assert [(case.id, case.source.patient) for case in opened(tmp_path).cases.all()] == [("chest", "P")]

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from lungseg_app.cli import evaluate, importing, learn, simulate, team, use
+from lungseg_app.cli import evaluate, importing, learn, results, simulate, team, use
 from lungseg_app.errors import InputError, TrainingError
 from lungseg_app.tether import end_with_parent
 
@@ -16,7 +16,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (use.segment, use.serve, evaluate.evaluate, learn.train, learn.models, learn.prepare, team.labels):
+for command in (
+    *(use.segment, use.serve, results.report, results.export, results.carry, evaluate.evaluate),
+    *(learn.train, learn.models, learn.prepare, team.labels),
+):
     app.command()(command)
 app.add_typer(simulate.app, name="simulate")
 app.add_typer(importing.app, name="import")

@@ -1,11 +1,12 @@
 """``lungseg import``."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
+
+from lungseg_app.cli.common import finish
 
 app = typer.Typer(help="Turn a public data set into a studies folder.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -20,7 +21,4 @@ def pu2756(
 
     out = out or folder.resolve().with_name(f"{folder.resolve().name}-studies")
     count, problems = import_pu2756(folder, out)
-    for problem in problems:
-        print(f"lungseg: {problem}", file=sys.stderr)
-    print(f"Wrote {count} cases to {out}")
-    raise typer.Exit(int(bool(problems)))
+    finish(f"Wrote {count} cases to {out}", problems)

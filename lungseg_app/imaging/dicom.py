@@ -133,6 +133,10 @@ def _slices(path: Path, header: pydicom.Dataset) -> list[_Slice]:
     return slices
 
 
+def frame_positions(header: pydicom.Dataset) -> list[list[float]]:
+    return [part.position for part in _slices(Path(), header)]
+
+
 def _ct_series(slices: list[_Slice]) -> Image:
     layouts = np.array([part.layout for part in slices], float)
     if not np.allclose(layouts, layouts[0], atol=1e-3):

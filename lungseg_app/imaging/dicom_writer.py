@@ -6,13 +6,15 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
+from pydicom.tag import Tag
 from pydicom.valuerep import format_number_as_ds
 
 from lungseg_app.imaging.image import Image, Modality
 
-_UNKNOWN = (
+NOMINAL_FRAME_MS = 40
+UNKNOWN = (
     *("PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
-    *("ReferringPhysicianName", "AcquisitionNumber", "PositionReferenceIndicator", "Laterality"),
+    *("ReferringPhysicianName", "AcquisitionNumber", "Laterality"),
 )
 
 
@@ -26,7 +28,7 @@ def headers(image: Image, study: str, patient: str) -> Iterator[Dataset]:
     geometry, is_ct = image.geometry, image.modality is Modality.CT
     for index in range(len(image.voxels) if is_ct else 1):
         data = Dataset()
-        for keyword in _UNKNOWN:
+        for keyword in UNKNOWN:
             setattr(data, keyword, "")
         data.SpecificCharacterSet = "ISO_IR 192"
         data.StudyInstanceUID, data.SeriesInstanceUID = study, f"{study}.1"
@@ -38,32 +40,40 @@ def headers(image: Image, study: str, patient: str) -> Iterator[Dataset]:
         data.BitsAllocated = data.BitsStored = 8 * image.voxels.itemsize
         data.HighBit, data.PixelRepresentation = data.BitsStored - 1, int(is_ct)
         if geometry.calibrated:
-            data.PixelSpacing = _decimals(geometry.spacing[1:])
+            data.PixelSpacing = decimals(geometry.spacing[1:])
         if is_ct:
             data.SOPClassUID, data.Modality, data.PatientPosition = uid.CTImageStorage, "CT", "HFS"
-            data.FrameOfReferenceUID = f"{study}.2"
-            data.ImagePositionPatient = _decimals(geometry.to_world((index, 0, 0)))
-            data.ImageOrientationPatient = _decimals((geometry.affine[:3, :3] / geometry.spacing).T[[2, 1]])
-            [data.SliceThickness] = _decimals(geometry.spacing[:1])
+            data.FrameOfReferenceUID, data.PositionReferenceIndicator = f"{study}.2", ""
+            data.ImagePositionPatient = decimals(geometry.to_world((index, 0, 0)))
+            data.ImageOrientationPatient = decimals((geometry.affine[:3, :3] / geometry.spacing).T[[2, 1]])
+            [data.SliceThickness] = decimals(geometry.spacing[:1])
             data.RescaleIntercept, data.RescaleSlope, data.WindowCenter, data.WindowWidth = 0, 1, -600, 1500
         else:
             data.SOPClassUID, data.Modality = uid.UltrasoundImageStorage, "US"
-            data.WindowCenter, data.WindowWidth = 128, 256
+            data.WindowCenter, data.WindowWidth, data.PatientOrientation = 128, 256, ""
             if len(image.voxels) > 1:
                 data.SOPClassUID, data.NumberOfFrames = uid.UltrasoundMultiFrameImageStorage, len(image.voxels)
         yield data
 
 
-def _decimals(values: np.ndarray) -> list[str]:
+def decimals(values: np.ndarray) -> list[str]:
     return [format_number_as_ds(round(value, 8)) for value in values.ravel().tolist()]
 
 
-def write_ct_series(image: Image, folder: Path, patient: str, kv: float | None = None) -> None:
-    """One file a slice. The UIDs follow from the content, so the same image gives the same files."""
+def write_series(image: Image, folder: Path, patient: str, kv: float | None = None) -> list[Path]:
+    """One file an instance. The UIDs follow from the content, so the same image gives the same files."""
     folder.mkdir(parents=True, exist_ok=True)
-    for data, pixels in zip(headers(image, study_uid(image.digest() + patient), patient), image.voxels, strict=True):
+    is_ct, paths = image.modality is Modality.CT, []
+    instances = headers(image, study_uid(image.digest() + patient), patient)
+    for data, pixels in zip(instances, image.voxels if is_ct else [image.voxels], strict=True):
         data.file_meta = FileMetaDataset()
         data.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
         data.is_little_endian, data.is_implicit_VR = True, False
-        data.KVP, data.PixelData = kv, pixels.astype("<i2").tobytes()
-        data.save_as(folder / f"{data.InstanceNumber:04}.dcm", write_like_original=False)
+        data.PixelData = pixels.astype(pixels.dtype.newbyteorder("<")).tobytes()
+        if is_ct:
+            data.KVP = kv
+        elif len(pixels) > 1:
+            data.FrameIncrementPointer, data.FrameTime = Tag("FrameTime"), NOMINAL_FRAME_MS
+        paths.append(folder / f"{data.InstanceNumber:04}.dcm")
+        data.save_as(paths[-1], write_like_original=False)
+    return paths

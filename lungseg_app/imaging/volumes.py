@@ -67,6 +67,14 @@ def read_itk(path: Path, reader_name: str) -> VolumeFile:
     return VolumeFile(sitk.GetArrayFromImage(image).reshape(*geometry.shape, -1), geometry, header)
 
 
+def to_itk(voxels: np.ndarray, geometry: Geometry) -> sitk.Image:
+    image = sitk.GetImageFromArray(voxels)
+    image.SetSpacing(geometry.spacing[::-1].tolist())
+    image.SetDirection((geometry.affine[:3, :3] / geometry.spacing)[:, ::-1].ravel().tolist())
+    image.SetOrigin(geometry.affine[:3, 3].tolist())
+    return image
+
+
 def _read_nifti(path: Path) -> VolumeFile:
     image: Any = nib.load(path, mmap=False)
     check_size(image.shape[:4], int(np.prod(image.shape[4:])))

@@ -37,7 +37,7 @@ class WorkspaceDatastore(Datastore):
         self._workspace.keep_fresh()
 
     def list_images(self) -> list[str]:
-        return [case.id for case in self._cases.all()]
+        return [case.id for case in self._cases.listed()]
 
     def get_labeled_images(self, label_tag: str | None = None, labels: list[str] | None = None) -> list[str]:
         current = self._labels.all_current()
@@ -58,7 +58,7 @@ class WorkspaceDatastore(Datastore):
     def status(self) -> dict[str, Any]:
         tags = Counter(chain.from_iterable(self._labels.all_current().values()))
         return {
-            "total": len(self._cases.all()),
+            "total": len(self._cases.listed()),
             "completed": tags[FINAL],
             "label_tags": dict(tags),
         }
@@ -67,13 +67,13 @@ class WorkspaceDatastore(Datastore):
         current, infos = self._labels.all_current(), self._cases.infos()
         objects = {
             case.id: {
-                "image": {"ext": ".nrrd", "info": self._image_info(case, infos[case.id])},
+                "image": {"ext": ".nrrd", "info": self._image_info(case, infos.get(case.id, {}))},
                 "labels": {
                     tag: {"ext": ".nrrd", "info": _label_info(case, revision)}
                     for tag, revision in current.get(case.id, {}).items()
                 },
             }
-            for case in self._cases.all()
+            for case in self._cases.listed()
         }
         return {"name": self._name, "description": self._description, "objects": objects}
 

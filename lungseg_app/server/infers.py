@@ -1,7 +1,7 @@
 """MONAI Label's infer tasks: propose, fetch the submitted label, click and scribble."""
 
 from abc import abstractmethod
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
@@ -61,18 +61,21 @@ class Infer(InferTask):
         image = subject.image if isinstance(subject, Lent) else workspace.cases.image(subject)
         if ending == ".png" and len(image.voxels) > 1:
             raise InputError(f"a PNG cannot hold a mask of {image.geometry.size_text}")
-        version, model = workspace.model(self._model, image.modality)
+        version, model = workspace.proposals.model(self._model, image.modality)
         mask = self.answer(Job(subject, image, model, params, request.get("label"), reader))
         path = self._uploads.new_path(ending)
         write_mask(mask, path)
-        confidences = subject.confidences if isinstance(subject, Lent) else workspace.confidences(subject)
-        lesions = list(map(asdict, measure(mask, image.modality, confidences)))
+        lesions = (
+            measure(image, mask, subject.confidences)
+            if isinstance(subject, Lent)
+            else workspace.proposals.lesions(subject, mask)
+        )
         # Slicer gives value n to the n-th name, so there is one value and one name.
         return str(path), {
             "label_names": {image.modality.label: 1},
             "model": model.name,
             "version": version,
-            "lesions": lesions,
+            "lesions": [lesion.row() for lesion in lesions],
         }
 
     @abstractmethod

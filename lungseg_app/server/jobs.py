@@ -57,7 +57,7 @@ class Jobs:
     def _look_around(self) -> None:
         self._workspace.keep_fresh()
         for modality in (kind.modality for kind in catalogue.MODELS.values()):
-            self._workspace.model(catalogue.AUTO, modality)[1].warm_up()
+            self._workspace.proposals.model(catalogue.AUTO, modality)[1].warm_up()
 
     def _train_if_due(self) -> None:
         if self._trainer:

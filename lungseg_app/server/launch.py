@@ -10,14 +10,14 @@ import uvicorn
 from fastapi import FastAPI
 
 
-def prepare(studies: Path) -> FastAPI:
+def prepare(studies: str) -> FastAPI:
     # MONAI Label reads its settings from the environment.
-    os.environ.update(MONAI_LABEL_APP_DIR=str(Path(__file__).parent), MONAI_LABEL_STUDIES=str(studies.resolve()))
+    os.environ.update(MONAI_LABEL_APP_DIR=str(Path(__file__).parent), MONAI_LABEL_STUDIES=studies)
     logging.basicConfig(level=logging.WARNING, format="%(levelname)s: %(message)s")
     # On import it announces that it allows every origin, which is untrue once our app has started.
     with redirect_stdout(None):
         return import_module("monailabel.app").app
 
 
-def serve(studies: Path, host: str, port: int, tls: Path | None) -> None:
+def serve(studies: str, host: str, port: int, tls: Path | None) -> None:
     uvicorn.run(prepare(studies), host=host, port=port, access_log=False, ssl_certfile=tls)

@@ -8,10 +8,12 @@ from monailabel.interfaces.app import MONAILabelApp
 
 from lungseg_app import __version__
 from lungseg_app.desk import Desk
-from lungseg_app.errors import InputError, NotFoundError
+from lungseg_app.errors import NotFoundError
 from lungseg_app.learning.selection import STRATEGIES
 from lungseg_app.models import catalogue
 from lungseg_app.models.catalogue import AUTO
+from lungseg_app.pacs import address
+from lungseg_app.pacs.link import Link
 from lungseg_app.server import infers, tasks, web
 from lungseg_app.server.datastore import WorkspaceDatastore
 from lungseg_app.server.jobs import Jobs
@@ -21,9 +23,14 @@ from lungseg_app.workspace import Workspace
 
 class LungsegApp(MONAILabelApp):
     def __init__(self, app_dir: str, studies: str, conf: dict[str, str]) -> None:
-        if "://" in studies:
-            raise InputError(f"expected a folder of images, got the address {studies}")
-        self.workspace = Workspace(Path(studies))
+        self.pacs: Link | None = None
+        if address.is_address(studies):
+            studies = address.without_credentials(studies)
+            self.workspace = Workspace(address.folder_for(studies))
+            self.pacs = Link(self.workspace, studies)
+            self.pacs.list_if_due()
+        else:
+            self.workspace = Workspace(Path(studies))
         self.desk = Desk(self.workspace)
         self.jobs = Jobs(self.workspace)
         self.uploads = Uploads(self.workspace.database.folder / "uploads")
@@ -64,11 +71,13 @@ class LungsegApp(MONAILabelApp):
         if problems := self.workspace.problems():
             # File names may hold patients' names, so the log only counts them.
             logging.getLogger(__name__).warning("%d files are left out; 'lungseg labels' lists them", len(problems))
+        for problem in self.pacs.problems() if self.pacs else ():
+            logging.getLogger(__name__).warning(problem)
         web.take_over(self)
-        self.jobs.keep_up()
+        self.jobs.keep_up(*((self.pacs.list_if_due, self.pacs.fetch_ahead, self.pacs.send) if self.pacs else ()))
 
     def problems(self) -> list[str]:
-        return self.workspace.problems()
+        return [*(self.pacs.problems() if self.pacs else ()), *self.workspace.problems()]
 
     def info(self) -> dict[str, Any]:
         info = super().info()

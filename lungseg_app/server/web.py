@@ -13,12 +13,12 @@ from monailabel.app import app as web
 from monailabel.interfaces.app import MONAILabelApp
 from pydantic import ValidationError
 
-from lungseg_app.errors import ConflictError, ForbiddenError, InputError, NotFoundError
+from lungseg_app.errors import ConflictError, ForbiddenError, InputError, NotFoundError, UnavailableError
 from lungseg_app.server.guard import Guard, bind_locally_unless_asked
 from lungseg_app.server.routes import dashboard, datastore, dicomweb, infer, loop, ohif, training, viewer
 from lungseg_app.store.users import Users
 
-_STATUS: dict[type, int] = {NotFoundError: 404, ConflictError: 409, ForbiddenError: 403}
+_STATUS: dict[type, int] = {NotFoundError: 404, ConflictError: 409, ForbiddenError: 403, UnavailableError: 503}
 log = logging.getLogger(__name__)
 
 

@@ -7,12 +7,14 @@ import json
 import shutil
 import threading
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from lungseg_app.errors import ConflictError, InputError, NotFoundError
+from lungseg_app.errors import ConflictError, InputError, NotFoundError, UnavailableError
 from lungseg_app.imaging import Image, Modality
 from lungseg_app.imaging.dicom_writer import study_uid
 from lungseg_app.imaging.files import read_image, replacing, split_ending, write_image
@@ -26,6 +28,8 @@ CACHED_FILES = 24
 
 @dataclass(frozen=True)
 class Case:
+    """One that is still in a PACS has no digest and no files. ``remote_state`` names a PACS's image in its place."""
+
     id: str
     source: Source
     signature: str
@@ -33,14 +37,15 @@ class Case:
     modality: Modality
     slices: int
     ending: str
+    remote_state: str | None = None
 
     @cached_property
     def study_uid(self) -> str:
-        return study_uid(repr((self.id, self.digest)))
+        return study_uid(repr((self.id, self.remote_state or self.digest)))
 
     @property
     def modified(self) -> float:
-        return self.source.files[0].stat().st_mtime
+        return self.source.files[0].stat().st_mtime if self.source.files else 0
 
     @property
     def download_name(self) -> str:
@@ -49,11 +54,27 @@ class Case:
         return f"{file_stem(self.id)[:50].replace('.', '_')}-{key.hexdigest()[:12]}.nrrd"
 
 
+class Remote(Protocol):
+    """Somewhere that lists cases, and copies each into the studies folder when it is asked for."""
+
+    def look(self) -> None: ...
+
+    def waiting(self) -> list[Case]: ...
+
+    def is_waiting(self, name: str) -> bool: ...
+
+    def state(self, name: str) -> str | None: ...
+
+    def fetch(self, name: str, take_in: Callable[[Callable[[], Path]], None]) -> None: ...
+
+
 class Cases:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._cases: dict[str, Case] = {}
         self.problems: dict[str, str] = {}
+        self.remote: Remote | None = None
+        self.on_fetch: Callable[[], None] = lambda: None
         self._followed: set[tuple[str, ...]] = set()
         self._reading: dict[str, threading.Lock] = {}
         self._read = lru_cache(maxsize=3)(lambda source, _signature: source.read())
@@ -66,8 +87,8 @@ class Cases:
             for source, row in survey.cases:
                 known = self._cases.get(row["id"])
                 fields = (row["signature"], row["digest"], Modality(row["modality"]), row["slices"], row["ending"])
-                is_same = known and (known.source, known.signature) == (source, row["signature"])
-                cases[row["id"]] = known if known and is_same else Case(row["id"], source, *fields)
+                case = Case(row["id"], source, *fields, self.remote.state(row["id"]) if self.remote else None)
+                cases[case.id] = known if known and known == case else case
             self._cases, self.problems = cases, survey.problems
 
     def follow(self) -> None:
@@ -82,7 +103,21 @@ class Cases:
     def all(self) -> list[Case]:
         return list(self._cases.values())
 
+    def listed(self) -> list[Case]:
+        """With those that have yet to be fetched."""
+        waiting = self.remote.waiting() if self.remote else []
+        return [*self._cases.values(), *(case for case in waiting if case.id not in self._cases)]
+
+    def _take_in(self, name: str, put_in_place: Callable[[], Path]) -> None:
+        with self._refreshing, self._database.lock:
+            self.refresh({put_in_place(): name})
+
     def get(self, name: str) -> Case:
+        if self.remote and self.remote.is_waiting(name):
+            # An earlier copy of a series that has grown since will do while the PACS is down.
+            with suppress(*[UnavailableError] * (name in self._cases)):
+                self.remote.fetch(name, partial(self._take_in, name))
+                self.on_fetch()
         case = self._cases.get(name)
         try:
             stale = case is None or signature(case.source.files) != case.signature
@@ -98,7 +133,7 @@ class Cases:
 
     def of_study(self, study: str) -> Case:
         """A study names an image as it was: once that has changed, what a browser still shows of it fits no more."""
-        for case in self.all():
+        for case in self.listed():
             if case.study_uid == study and self.get(case.id).study_uid == study:
                 return case
         raise NotFoundError("this image has been changed or removed; open it again from the study list")

@@ -94,6 +94,28 @@ CREATE TABLE agreements (
     revision INTEGER PRIMARY KEY,
     dice REAL NOT NULL            -- between it and the proposal that it started from
 );
+CREATE TABLE carries (
+    case_id TEXT NOT NULL,
+    image_digest TEXT NOT NULL,
+    source TEXT NOT NULL,
+    label INTEGER NOT NULL REFERENCES revisions,
+    proposal INTEGER REFERENCES revisions,
+    numbers TEXT NOT NULL,        -- a voxel of each lesion, and its number in the source
+    refusal TEXT
+);
+CREATE INDEX carries_of_case ON carries (case_id);
+CREATE TABLE pacs_cases (
+    id TEXT PRIMARY KEY,
+    modality TEXT NOT NULL,
+    patient TEXT NOT NULL,
+    study TEXT NOT NULL,
+    series TEXT NOT NULL,
+    instance TEXT NOT NULL,       -- empty for a CT series
+    instances INTEGER NOT NULL,
+    fetched INTEGER
+);
+CREATE TABLE pacs_sent (revision INTEGER PRIMARY KEY REFERENCES revisions, sent REAL NOT NULL);
+DELETE FROM headers;              -- they are read again, now for segmentations too
 """
 # Each script takes a store from the format before it to its own. Those that were released never change.
 _MIGRATIONS = (_FORMAT_1, _FORMAT_2)

@@ -14,6 +14,7 @@ from pydicom.uid import SecondaryCaptureImageStorage
 
 from lungseg_app.errors import InputError
 from lungseg_app.imaging import Geometry, Image, Modality, dicom
+from lungseg_app.imaging.dicom_seg import referenced
 from lungseg_app.imaging.files import blaming, read_image, split_ending
 from lungseg_app.store.table import NAME, Row, read_table
 
@@ -22,17 +23,21 @@ FINAL_LABELS = Path("labels", "final")
 RESULTS_MARKER = ".lungseg-results"
 # By folder and file name: its signature when its header was read, and what that said.
 Headers = dict[str, dict[str, list[str]]]
+_SLICE, _WHOLE, _SEGMENTATION = "slice", "whole", "segmentation"
+RESULT_FOLDERS = ("masks", "overlays", "dicom")
 
 
 @dataclass(frozen=True)
 class Source:
-    """The file, or the files of one series, that hold a case."""
+    """The file, or the files of one series, that hold a case. A segmentation refers to it by ``uid``."""
 
     id: str
     files: tuple[Path, ...]
     row: Row = field(default_factory=Row)
     dicom_patient: str | None = None
     series: str | None = None
+    uid: str | None = None
+    segmentations: tuple[Path, ...] = ()
 
     @property
     def patient(self) -> str:
@@ -66,10 +71,14 @@ def discover(path: Path, remembered: Headers | None = None) -> Listing:
     table = read_table(root)
     problems: list[str] = []
     remembered = {} if remembered is None else remembered
+    segmentations: dict[str | None, list[Path]] = defaultdict(list)
     if path.is_dir():
-        found = [source for files in _folders(path) for source in _sources(files, problems, remembered)]
+        found = [source for files in _folders(path) for source in _sources(files, problems, remembered, segmentations)]
+        found = [replace(s, segmentations=tuple(segmentations[s.uid])) if s.uid in segmentations else s for s in found]
     else:
-        found = _sources([path], problems, remembered) or ([] if problems else [Source(_stem(path), (path,))])
+        found = _sources([path], problems, remembered, segmentations) or (
+            [] if problems else [Source(_stem(path), (path,))]
+        )
         found = [replace(source, id=_stem(path)) for source in found]
     # Images of one name are told apart by their folders, then their endings, so that no mask can fit the wrong one.
     for longer in (partial(_with_folders, root=root), _with_ending):
@@ -145,27 +154,32 @@ def _stem(path: Path) -> str:
 
 def _folders(root: Path) -> Iterator[list[Path]]:
     for folder, children, names in os.walk(root):
-        skipped = ("labels", "__MACOSX", *(("masks", "overlays") if RESULTS_MARKER in names else ()))
+        skipped = ("labels", "__MACOSX", *(RESULT_FOLDERS if RESULTS_MARKER in names else ()))
         children[:] = sorted(name for name in children if name[0] != "." and name not in skipped)
         yield [Path(folder, name) for name in sorted(names) if name[0] != "."]
 
 
-def _sources(files: list[Path], problems: list[str], remembered: Headers) -> list[Source]:
-    """The cases among the files of one folder."""
+def _sources(
+    files: list[Path], problems: list[str], remembered: Headers, segmentations: dict[str | None, list[Path]]
+) -> list[Source]:
+    """The cases among the files of one folder. Its segmentations are noted under the UIDs that they refer to."""
     sources = [Source(_stem(path), (path,)) for path in files if split_ending(path.name)[1] not in ("", ".dcm")]
     headers, damaged = _headers([path for path in files if split_ending(path.name)[1] in ("", ".dcm")], remembered)
     series: dict[tuple[str, ...], list[Path]] = defaultdict(list)
-    for path, (patient, uid, number) in headers.items():
-        if uid:
-            series[patient, uid, number].append(path)
+    for path, (kind, patient, number, *uids) in headers.items():
+        if kind == _SLICE:
+            series[patient, uids[0], number].append(path)
+        elif kind == _WHOLE:
+            sources.append(Source(_stem(path), (path,), dicom_patient=patient or None, uid=uids[0]))
         else:
-            sources.append(Source(_stem(path), (path,), dicom_patient=patient or None))
+            for uid in uids:
+                segmentations[uid].append(path)
     # A damaged file may be a slice of any series here, which must then not be read without it.
     problems.extend(() if series else damaged.values())
     for (patient, uid, number), paths in series.items():
         name = unicodedata.normalize("NFC", paths[0].resolve().parent.name)
         name = name if len(series) == 1 else f"{name}-series{number}"
-        sources.append(Source(name, (*paths, *damaged), dicom_patient=patient or None, series=uid))
+        sources.append(Source(name, (*paths, *damaged), dicom_patient=patient or None, series=uid, uid=uid))
     return sources
 
 
@@ -186,18 +200,25 @@ def _headers(files: list[Path], remembered: Headers) -> tuple[dict[Path, list[st
 
 
 def _header(path: Path) -> tuple[str, ...]:
-    """Patient, series and series number; the series only of a CT slice, since any other file is a case by itself.
+    """Its kind, patient, series number and UIDs: a slice's series, a whole image's own, or those that are segmented.
 
-    Nothing for what is no case: other files, scouts, reports, segmentations and directories.
+    Nothing for other files, scouts, reports and directories.
     """
     if not path.is_file() or not dicom.looks_like_dicom(path):
         return ()
     header = dicom.read_header(path)
     modality = header.get("Modality")
-    if modality in (None, "SEG", "SR", "PR", "KO", "RTSTRUCT") or "LOCALIZER" in header.get("ImageType", []):
+    if modality == "SEG":
+        return _SEGMENTATION, "", "", *referenced(header)
+    if modality in (None, "SR", "PR", "KO", "RTSTRUCT") or "LOCALIZER" in header.get("ImageType", []):
         return ()
     if modality == "CT" and header.get("SOPClassUID") == SecondaryCaptureImageStorage and "PixelSpacing" not in header:
         return ()  # A dose report.
     is_slice = modality != "US" and int(header.get("NumberOfFrames") or 1) == 1
-    series = header.get("SeriesInstanceUID", "unnamed") if is_slice else ""
-    return str(header.get("PatientID") or ""), str(series), str(header.get("SeriesNumber") or "")
+    uid = header.get("SeriesInstanceUID" if is_slice else "SOPInstanceUID") or "unnamed"
+    return (
+        _SLICE if is_slice else _WHOLE,
+        str(header.get("PatientID") or ""),
+        str(header.get("SeriesNumber") or ""),
+        str(uid),
+    )

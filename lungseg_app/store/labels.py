@@ -63,6 +63,11 @@ def _read_only_mask(path: Path, geometry: Geometry) -> Mask:
     return mask
 
 
+def received_name(path: Path) -> str:
+    with path.open("rb") as file:
+        return f"received/{hashlib.file_digest(file, 'sha256').hexdigest()[:32]}{split_ending(path.name)[1]}"
+
+
 def is_review(tag: str) -> bool:
     return re.fullmatch(r"version_\d+", tag) is not None
 
@@ -155,11 +160,21 @@ class Labels:
             self._insert(case, tag, latest.mask, latest.received, latest.author, latest.proposal, info)
 
     def add(
-        self, case: Case, tag: str, mask: Mask | None, author: str, info: dict[str, Any], received: Path | None = None
+        self,
+        case: Case,
+        tag: str,
+        mask: Mask | None,
+        author: str,
+        info: dict[str, Any],
+        received: Path | None = None,
+        shown: bool = True,
     ) -> Revision:
-        """Safe on disk when this returns. Without a mask, the revision withdraws the label."""
+        """Safe on disk when this returns. Without a mask, the revision withdraws the label.
+
+        A label that was made elsewhere was not ``shown`` the proposal.
+        """
         files = (self._keep_mask(mask) if mask else None, self.keep_file(received) if received else None)
-        proposal = self.current(case).get(PROPOSAL) if tag != PROPOSAL else None
+        proposal = self.current(case).get(PROPOSAL) if shown and tag != PROPOSAL else None
         info = {key: value for key, value in info.items() if key != _DRAWN_IN}
         return self._insert(case, tag, *files, author, proposal.number if proposal else None, info)
 
@@ -181,8 +196,7 @@ class Labels:
         return name
 
     def keep_file(self, path: Path) -> str:
-        with path.open("rb") as file:
-            name = f"received/{hashlib.file_digest(file, 'sha256').hexdigest()[:32]}{split_ending(path.name)[1]}"
+        name = received_name(path)
         if not (self._folder / name).exists():
             with replacing(self._folder / name) as draft:
                 shutil.copyfile(path, draft)

@@ -89,7 +89,7 @@ class Mirror:
             recent = revision.number >= (mirrored or (final.number if final else math.inf))
             if recent and revision.tag != PROPOSAL and self._labels.holds(revision, mask):
                 return revision.number
-        return self._labels.add(case, FINAL, mask, str(FINAL_LABELS), {}, path).number
+        return self._labels.add(case, FINAL, mask, str(FINAL_LABELS), {}, path, shown=False).number
 
     def _rewrite(self, case: Case, files: list[Path], final: Revision | None) -> list[Path]:
         """Keep the format that the folder already had. What is replaced is kept, if it is no revision already."""

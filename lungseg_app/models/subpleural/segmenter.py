@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import ndimage
 
 from lungseg_app.imaging import Image, Mask, Modality
 from lungseg_app.imaging.components import block, bounds, deepest, dice, joined, middle, parts, size, start, whole
+from lungseg_app.imaging.sector import Sector
 from lungseg_app.models import prompts
 from lungseg_app.models.examples import Group
 from lungseg_app.models.lessons import Lesson
@@ -20,7 +22,6 @@ from lungseg_app.models.regions import Patch, Raster, Region
 from lungseg_app.models.runtime import pooled, probabilities
 from lungseg_app.models.subpleural import samples
 from lungseg_app.models.subpleural.network import BRN
-from lungseg_app.models.subpleural.sector import Sector
 
 CANDIDATE_FLOOR = 0.3
 MIN_CANDIDATE_PIXELS = 8
@@ -62,7 +63,7 @@ class SubpleuralSegmenter(Segmenter):
         self._stages[network].encoder.load_imagenet()
 
     def _features(self, image: Image, point: Point | None) -> np.ndarray:
-        frame = _sector(image, (), None).raster(image.voxels[point[0] if point else 0], image.geometry.spacing[1:])
+        frame = raster(image, point[0] if point else 0, Sector.of(image))
         return pooled(self._stages["global"].encoder, samples.picture(frame, self._whole(frame)))
 
     def locate(self, frames: Sequence[Raster]) -> np.ndarray:
@@ -78,8 +79,8 @@ class SubpleuralSegmenter(Segmenter):
         return Region.whole(frame.voxels.shape, (self.settings["global_size"],) * 2)
 
     def _segment(self, image: Image, threshold: float) -> Proposal:
-        sector = Sector.of(image.voxels)
-        frames = [sector.raster(frame, image.geometry.spacing[1:]) for frame in image.voxels]
+        sector = Sector.of(image)
+        frames = [raster(image, index, sector) for index in range(len(image.voxels))]
         if not sector.inside.any():
             return Proposal(Mask.empty(image.geometry), (), 0.0)
         maps, grid = self.locate(frames), self._whole(frames[0])
@@ -128,8 +129,7 @@ class SubpleuralSegmenter(Segmenter):
         sector = _sector(image, (*prompt.inside, *(prompt.box or ())), before)
         corner = start(sector.window)
 
-        def frame(index: int) -> Raster:
-            return sector.raster(image.voxels[index], image.geometry.spacing[1:])
+        frame = partial(raster, image, sector=sector)
 
         def earlier(index: int) -> Patch | None:
             values = before.within((slice(index, index + 1), *sector.window))[0] if before else np.zeros((0, 0), bool)
@@ -170,11 +170,11 @@ class SubpleuralSegmenter(Segmenter):
         return replace(outline, region=self.outliner.reframed(frame, outline)) if overlap > 0.6 else None
 
     def examples(self, image: Image, mask: Mask) -> Iterator[tuple[Raster, np.ndarray, np.ndarray]]:
-        frames, sector = mask.labelled_frames, Sector.of(image.voxels)
+        frames, sector = mask.labelled_frames, Sector.of(image)
         if not sector.inside.any() or _cuts_off(sector, mask):
             sector = Sector.whole(image.voxels.shape[1:])
         for index in frames[:: -(-len(frames) // MAX_TRAINING_FRAMES)]:
-            frame = sector.raster(image.voxels[index], image.geometry.spacing[1:])
+            frame = raster(image, index, sector)
             lesions = mask.voxels[index][sector.window]
             if (shrink := max(lesions.shape) / MAX_TRAINING_SIDE) > 1:
                 smaller = Region.whole(lesions.shape, as_point(np.ceil(np.divide(lesions.shape, shrink))))
@@ -188,9 +188,15 @@ class SubpleuralSegmenter(Segmenter):
         return OutlineLesson(self.outliner, groups, samples.view, samples.decoys, rng)
 
 
+def raster(image: Image, frame: int, sector: Sector) -> Raster:
+    """The scan alone. Its longer side is 100 units, since most frames come without a pixel size."""
+    pixel = image.geometry.spacing[1:]
+    return Raster(image.voxels[frame][sector.window] * sector.inside, pixel * 100 / (size(sector.window) * pixel).max())
+
+
 def _sector(image: Image, points: Sequence[Point], before: Patch | None) -> Sector:
     """A reader who points or draws outside the sector that was found knows better, and gets the whole picture."""
-    sector = Sector.of(image.voxels)
+    sector = Sector.of(image)
     inside = Patch(sector.window, sector.inside)
     overhangs = before and (before.values.any(axis=0) & ~inside.within(before.window[1:])).any()
     return Sector.whole(image.voxels.shape[1:]) if overhangs or not all(inside.at(p[1:]) for p in points) else sector

@@ -20,9 +20,10 @@ export async function showCases(mayRestore) {
   show('#cases', cases, () => cases.map((each) => card(each, mayRestore)));
 }
 
-function card({ id, modality, state, author, study, revision }, mayRestore) {
+function card({ id, modality, state, author, study, fetched, revision }, mayRestore) {
   const src = `/dashboard/thumbnail?${new URLSearchParams({ image: id, revision })}`;
-  const link = element('a', [element('img', [], { src, alt: '', loading: 'lazy' }), id], { href: inViewer(study), title: id });
+  const picture = element('img', [], fetched ? { src, alt: '', loading: 'lazy' } : { alt: 'Still in the PACS' });
+  const link = element('a', [picture, id], { href: inViewer(study), title: id });
   const facts = note(`${modality}, ${state}${author && ` by ${author}`}`);
   const report = element('a', 'Report', { href: `/report?${new URLSearchParams({ image: id })}` });
   const more = element('div', [button('History', () => history(id, mayRestore)), report], { className: 'bar' });

@@ -37,17 +37,26 @@ function slider(label, range, set) {
 }
 
 function lesionRow(lesion) {
-  const sureness = lesion.confidence === null ? 'added' : `${Math.round(100 * lesion.confidence)} %`;
+  const sureness = lesion.confidence === null ? '' : `${Math.round(100 * lesion.confidence)} %`;
+  const size = `${lesion.diameter.toFixed(lesion.unit === 'mm' ? 1 : 0)} ${lesion.unit}`;
   const cells = [
     element('span', 'text-aqua-pale w-6 text-left', String(lesion.number)),
-    element('span', 'flex-1 text-left', `${lesion.diameter.toFixed(lesion.unit === 'mm' ? 1 : 0)} ${lesion.unit}`),
+    element('span', 'flex-1 text-left', [size, lesion.texture ?? lesion.shape].filter(Boolean).join(', ')),
     element('span', 'text-aqua-pale', sureness),
   ];
   const show = { title: `Show lesion ${lesion.number}`, onclick: () => session.jumpTo(lesion) };
   const remove = { title: `Delete lesion ${lesion.number}`, onclick: () => session.remove(lesion) };
-  return element('li', 'bg-primary-dark hover:bg-secondary-dark mt-px flex', [
-    element('button', 'flex flex-1 px-2 py-2', cells, show),
-    element('button', 'text-primary-active px-3', '✕', remove),
+  const figure = ([heading, value]) =>
+    element('div', 'flex justify-between px-2 text-[12px]', [
+      element('span', 'text-aqua-pale', heading),
+      element('span', '', value),
+    ]);
+  return element('li', 'bg-primary-dark hover:bg-secondary-dark mt-px', [
+    element('div', 'flex', [
+      element('button', 'flex flex-1 px-2 py-2', cells, show),
+      element('button', 'text-primary-active px-3', '✕', remove),
+    ]),
+    ...(lesion === session.chosen ? lesion.described.map(figure) : []),
   ]);
 }
 

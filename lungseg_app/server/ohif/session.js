@@ -28,7 +28,8 @@ class Session extends EventTarget {
 
   close() {
     Object.assign(this, { case: null, labelmap: null, history: [], position: -1, clean: [], submitted: false });
-    Object.assign(this, { clicks: [], doing: '', sensitivity: 0.5, brush: 5, queue: Promise.resolve() });
+    Object.assign(this, { clicks: [], focus: [0, 0, 0], doing: '', sensitivity: 0.5, brush: 5 });
+    this.queue = Promise.resolve();
   }
 
   get state() {
@@ -95,7 +96,7 @@ class Session extends EventTarget {
       this.history = [this.state];
       this.position = 0;
       this.clean = this.state.runs;
-      const [largest] = this.state.lesions;
+      const [largest] = this.state.lesions.toSorted((a, b) => b.diameter - a.diameter);
       if (!largest) return;
       this.setBrush(largest.diameter / 6);
       this.jumpTo(largest);
@@ -132,7 +133,7 @@ class Session extends EventTarget {
       await this.replace((runs) =>
         post(`${this.study}/click`, { runs, foreground: points(true), background: points(false) }),
       );
-      this.clicks = clicks;
+      Object.assign(this, { clicks, focus: point });
     });
   }
 
@@ -160,8 +161,15 @@ class Session extends EventTarget {
     });
   }
 
+  // The lesion whose figures are shown: the one nearest to the last click or jump.
+  get chosen() {
+    const gap = ({ i, j, k }) => Math.hypot(i - this.focus[0], j - this.focus[1], k - this.focus[2]);
+    return this.state.lesions.reduce((best, lesion) => (best && gap(best) <= gap(lesion) ? best : lesion), null);
+  }
+
   jumpTo({ i, j, k }) {
-    this.labelmap.jumpTo([i, j, k]);
+    this.labelmap.jumpTo((this.focus = [i, j, k]));
+    this.changed();
   }
 
   setBrush(radius) {

@@ -5,13 +5,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Response
-from fastapi.responses import FileResponse, JSONResponse
+from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 
 from lungseg_app import overview
 from lungseg_app.errors import NotFoundError
+from lungseg_app.export import report
 from lungseg_app.imaging import Modality
 from lungseg_app.learning.selection import DEFAULT
+from lungseg_app.results import result_of
 from lungseg_app.server.routes import App, Caller
+from lungseg_app.thumbnails import thumbnail_file
 
 router = APIRouter()
 _FILES = {path.name: path for path in (Path(__file__).parents[1] / "dashboard").iterdir()}
@@ -53,8 +56,13 @@ def cases(
 @router.get("/dashboard/thumbnail")
 def thumbnail(app: App, image: str) -> FileResponse:
     with _drawing:
-        path = app.workspace.thumbnail(app.workspace.cases.get(image))
+        path = thumbnail_file(app.workspace, app.workspace.cases.get(image))
     return FileResponse(path, headers={"Cache-Control": "private, no-cache"})
+
+
+@router.get("/report")
+def case_report(app: App, image: str) -> HTMLResponse:
+    return HTMLResponse("".join(report.page(image, [result_of(app.workspace, app.workspace.cases.get(image))])))
 
 
 @router.post("/dashboard/next")

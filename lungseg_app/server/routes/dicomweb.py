@@ -35,7 +35,7 @@ def studies(app: App, request: Request, limit: int = 101, offset: int = 0) -> li
     app.workspace.keep_fresh()
     labels, found = app.workspace.labels.all_current(), []
     wanted = {keyword: text for name, keyword in _SEARCHED.items() if (text := request.query_params.get(name))}
-    for case in app.workspace.cases.all():
+    for case in app.workspace.cases.listed():
         row = {
             "PatientName": case.id,
             "PatientID": case.source.patient,

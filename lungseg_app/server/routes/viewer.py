@@ -1,15 +1,14 @@
 """What the OHIF mode calls. Masks travel as runs, and the browser always sends the one that it shows."""
 
-from dataclasses import asdict
 from typing import Any
 
 from fastapi import APIRouter
 from pydantic import BaseModel
 
+from lungseg_app.export.report import described
 from lungseg_app.imaging import Mask
 from lungseg_app.imaging.runs import from_runs, to_runs
 from lungseg_app.learning.selection import DEFAULT
-from lungseg_app.lesions import measure
 from lungseg_app.models.correction import correct
 from lungseg_app.server.params import ClickParams, InferParams
 from lungseg_app.server.routes import App, Caller, Study
@@ -32,8 +31,8 @@ class Clicked(Shown, ClickParams):
 
 
 def _reply(workspace: Workspace, case: Case, mask: Mask) -> dict[str, Any]:
-    lesions = measure(mask, case.modality, workspace.confidences(case))
-    return {"runs": to_runs(mask), "lesions": list(map(asdict, lesions))}
+    rows = (lesion.row() for lesion in workspace.proposals.lesions(case, mask))
+    return {"runs": to_runs(mask), "lesions": [row | {"described": described(row)} for row in rows]}
 
 
 @router.post("/{study}/next")
@@ -54,14 +53,14 @@ def open_case(app: App, case: Study) -> dict[str, Any]:
 
 @router.post("/{study}/segment")
 def segment(app: App, case: Study, params: InferParams) -> dict[str, Any]:
-    return _reply(app.workspace, case, app.workspace.propose(case, sensitivity=params.sensitivity)[1].mask)
+    return _reply(app.workspace, case, app.workspace.proposals.make(case, sensitivity=params.sensitivity).mask)
 
 
 @router.post("/{study}/click")
 def click(app: App, case: Study, clicked: Clicked) -> dict[str, Any]:
     """Without clicks this only measures."""
     workspace = app.workspace
-    image, (_, model) = workspace.cases.image(case), workspace.model("auto", case.modality)
+    image, (_, model) = workspace.cases.image(case), workspace.proposals.model("auto", case.modality)
     return _reply(workspace, case, correct(model, image, clicked.mask(workspace, case), clicked.prompt(image.geometry)))
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import cv2
 import numpy as np
 
-from lungseg_app.imaging.components import Window, bounds, size, whole
-from lungseg_app.models.regions import Raster
+from lungseg_app.imaging.components import Window, bounds, whole
+from lungseg_app.imaging.image import Image
 
-UNITS = 100.0
 _WORKING_SIZE = 512
 
 
@@ -22,8 +22,14 @@ class Sector:
     inside: np.ndarray
 
     @classmethod
-    def of(cls, frames: np.ndarray) -> Sector:
+    def of(cls, image: Image) -> Sector:
         """One sector for all frames of a clip. On a screen without echoes, no pixel is inside."""
+        if image not in _found:
+            _found[image] = cls._find(image.voxels)
+        return _found[image]
+
+    @classmethod
+    def _find(cls, frames: np.ndarray) -> Sector:
         frame = frames[:: max(1, len(frames) // 8)].max(axis=0)
         inside = _scanned(frame)
         # Sizes are judged against the picture, so they are judged again without the margins.
@@ -37,9 +43,13 @@ class Sector:
     def whole(cls, shape: tuple[int, ...]) -> Sector:
         return cls(whole(shape), np.ones(shape, bool))
 
-    def raster(self, frame: np.ndarray, pixel_size: np.ndarray) -> Raster:
-        """The scan alone. Its longer side is 100 units, since most frames come without a pixel size."""
-        return Raster(frame[self.window] * self.inside, pixel_size * UNITS / (size(self.window) * pixel_size).max())
+    def top(self, column: int) -> int:
+        """The first row of the scan in a column of the frame."""
+        within = np.clip(column - self.window[1].start, 0, self.inside.shape[1] - 1)
+        return int(self.window[0].start + self.inside[:, within].argmax())
+
+
+_found: WeakKeyDictionary[Image, Sector] = WeakKeyDictionary()
 
 
 def _scanned(frame: np.ndarray) -> np.ndarray:

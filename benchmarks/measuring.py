@@ -1,0 +1,120 @@
+"""Lesions' figures against phantoms and readers, and carried labels: ``python -m benchmarks.measuring DATA``."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import spearmanr
+
+from benchmarks.common import run, table
+from lungseg_app.carrying import carry
+from lungseg_app.datasets import read_dataset
+from lungseg_app.errors import InputError
+from lungseg_app.imaging.components import dice
+from lungseg_app.lesions import measure
+from lungseg_app.models.model import Segmenter
+from lungseg_app.phantoms.ct.chest import Chest, Design
+from lungseg_app.phantoms.ct.scanner import Protocol
+from tests.support import rescanned
+
+PROTOCOLS = (Protocol(120, 10), Protocol(100, 24), Protocol(80, 40))
+TEXTURES = {"ground-glass": (0, 2.5), "part-solid": (2.5, 4), "solid": (4, 6)}
+
+
+def phantoms(model: Segmenter, _data: Path) -> None:
+    """The model's own masks, on layouts that nothing was tuned to."""
+    rows = []
+    for slice_mm in (0.625, 1.25, 2.5):
+        errors, types = [], []
+        for layout, protocol in enumerate(PROTOCOLS):
+            rng = np.random.default_rng((9100, layout))
+            image, _, nodules = rescanned(Chest(Design(slice_mm=slice_mm, length_mm=45), rng), rng, protocol)
+            lesions = [lesion.row() for lesion in measure(image, model.segment(image).mask)]
+            for nodule in (nodule for nodule in nodules if nodule.diameter_mm >= 4):
+                gaps = [np.linalg.norm(nodule.centre_mm - [row[axis] for axis in "zyx"]) for row in lesions]
+                row = lesions[np.argmin(gaps)] if min(gaps) < nodule.diameter_mm / 2 else {}
+                types.append(row.get("shape") == ("regular" if nodule.type == "A" else "irregular"))
+                if nodule.diameter_mm >= 5:
+                    errors.append([row.get(key, 0) / nodule.volume_mm3 - 1 for key in ("volume", "mask_volume")])
+        off = 100 * np.abs(errors)
+        rows.append(
+            [
+                f"{slice_mm} mm",
+                f"{(off[:, 0] < 5).sum()} of {len(off)}",
+                *(f"{e:.1f} %" for e in (off[:, 0].max(), *off.mean(axis=0))),
+                f"{sum(types)} of {len(types)}",
+            ]
+        )
+    table(
+        [
+            "Slices",
+            "Volume within 5 %, from 5 mm",
+            "Largest error",
+            "Mean error",
+            "Mean error of the mask alone",
+            "Type right, from 4 mm",
+        ],
+        rows,
+    )
+
+
+def readers(_model: Segmenter, data: Path) -> None:
+    """On the readers' own masks. Their ratings are means on scales of 1 to 5."""
+    cases = read_dataset(data / "nodule_crops_val", "target").where("readers>=3").cases
+    rows = [measure(*case.read())[0].row() for case in cases]
+    ratings = {name: np.array([float(case.columns[name]) for case in cases]) for name in ("texture", "malignancy")}
+    table(
+        [f"Spearman's rho, {len(cases)} nodules", "Texture rating", "Malignancy rating"],
+        (
+            [f"`{name}`", *(f"{spearmanr([row[name] for row in rows], rating)[0]:.2f}" for rating in ratings.values())]
+            for name in ("attenuation", "volume", "mean_diameter", "sphericity", "roughness")
+        ),
+    )
+    called = np.array([row["texture"] for row in rows])
+    table(
+        ["Readers' texture", *(f"Called {name}" for name in TEXTURES)],
+        (
+            [
+                name,
+                *(
+                    int(((low <= ratings["texture"]) & (ratings["texture"] < high) & (called == n)).sum())
+                    for n in TEXTURES
+                ),
+            ]
+            for name, (low, high) in TEXTURES.items()
+        ),
+    )
+
+
+def carrying(_model: Segmenter, _data: Path) -> None:
+    """The paper's phantom at full size, shifted by 20 mm and turned by 5 degrees in random directions."""
+    rng, design, rows = np.random.default_rng(9200), Design(), []
+    chest = Chest(design, rng)
+    source, label, _ = rescanned(chest, rng, Protocol(120, 20))
+    lesions = measure(source, label)
+    for protocol in PROTOCOLS:
+        shift, degrees = (
+            length * v / np.linalg.norm(v) for length, v in zip((20, 5), rng.standard_normal((2, 3)), strict=True)
+        )
+        target, truth, _ = rescanned(chest, rng, protocol, shift, degrees)
+        began = time.perf_counter()
+        carried = carry(source, label, lesions, target)
+        seconds = f"{time.perf_counter() - began:.1f}"
+        rows.append(
+            [
+                f"{protocol.kv} kV, noise {protocol.noise_index}",
+                dice(carried.mask.voxels, truth.voxels),
+                len(carried.numbers),
+                seconds,
+            ]
+        )
+    table(["Scan", "Dice", f"Nodules of {len(lesions)}", "Seconds"], rows)
+    other = rescanned(Chest(design, rng), rng, PROTOCOLS[0])[0]
+    try:
+        print(f"Another phantom got {len(carry(source, label, lesions, other).numbers)} nodules")
+    except InputError as error:
+        print(f"Another phantom was left alone: {error}")
+
+
+if __name__ == "__main__":
+    run("wi_unetpp", (phantoms, readers, carrying))

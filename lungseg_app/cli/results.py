@@ -1,0 +1,70 @@
+"""``lungseg report``, ``export`` and ``carry``."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from lungseg_app.cli.common import Studies, finish
+from lungseg_app.errors import InputError
+
+
+class Layout(StrEnum):
+    DICOM = "dicom"
+    MONAI = "monai"
+    NNUNET = "nnunet"
+
+
+def report(
+    studies: Studies,
+    cases: Annotated[list[str] | None, Argument(metavar="[CASE]...", help="Default: all.")] = None,
+    out: Annotated[Path, Option(help="The page to write.")] = Path("report.html"),
+) -> None:
+    """Write one HTML page with each lesion's picture and figures, and the plots of any phantom study."""
+    from lungseg_app.results import write_report
+    from lungseg_app.workspace import Workspace
+
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"expected --out as a file that ends in .html, got {out}")
+    finish(f"Wrote {out}", write_report(Workspace(studies), cases or (), out))
+
+
+def export(
+    studies: Studies,
+    out: Annotated[Path, Option(help="A new folder, outside STUDIES.")],
+    layout: Annotated[
+        Layout, Option("--format", help="DICOM SEG and SR, or a training set without patients' identifiers.")
+    ] = Layout.DICOM,
+    key: Annotated[
+        Path | None, Option(help="Write a table here that says which case of a training set is which.")
+    ] = None,
+) -> None:
+    """Take the submitted labels out."""
+    from lungseg_app import exporting
+    from lungseg_app.workspace import Workspace
+
+    count, problems = exporting.export(Workspace(studies), out, layout, key)
+    finish(f"Wrote {count} case{'s' * (count != 1)} to {out}", problems)
+
+
+def carry(
+    studies: Studies,
+    case: Annotated[str, Argument(metavar="CASE", help="A phantom's scan that has been labelled.")],
+) -> None:
+    """Propose a scan's label for each unlabelled scan that shows the same phantom, whatever its patient is called."""
+    from lungseg_app.imaging import Modality
+    from lungseg_app.store.labels import FINAL, authoritative
+    from lungseg_app.workspace import Workspace
+
+    workspace = Workspace(studies)
+    workspace.refresh()
+    source = workspace.cases.get(case)
+    label = authoritative(workspace.labels.current(source))
+    if source.modality is not Modality.CT or not label or label.is_flagged:
+        raise InputError(f"expected a CT scan with a submitted label that is not flagged, got {case!r}")
+    for target in workspace.cases.all():
+        if target.modality is Modality.CT and FINAL not in workspace.labels.current(target):
+            result = workspace.proposals.carry(source, label, target)
+            outcome = f"left alone: {result.refusal}" if result.refusal else f"carried {len(result.numbers)} nodules"
+            print(f"{target.id}: {outcome}", flush=True)
