@@ -33,7 +33,7 @@ GROUPS = (
 )
 
 
-def _nodules(data: Path) -> list[Labelled]:
+def nodules(data: Path) -> list[Labelled]:
     return [
         case for case in read_dataset(data / "nodule_crops_val", "target").cases if int(case.columns["readers"]) >= 3
     ]
@@ -41,7 +41,7 @@ def _nodules(data: Path) -> list[Labelled]:
 
 def outlining(model: Segmenter, data: Path) -> None:
     """3-D Dice on each crop's own grid, after one to three clicks and from the tight box."""
-    cases, scores = _nodules(data), []
+    cases, scores = nodules(data), []
     for case in cases:
         image, truth = case.read()
         masks = [*corrections(model, image, truth, 3), *corrections(model, image, truth, 0, box=0)]
@@ -80,7 +80,7 @@ def finding(model: Segmenter, data: Path) -> None:
     """The FROC curve: nodules found in the crops, against false marks in the two fully labelled scans."""
     sensitivity = 1 - min(THRESHOLDS)
     found = []
-    for case in _nodules(data):
+    for case in nodules(data):
         image, truth = case.read()
         found.append(_marks(model.segment(image, sensitivity), truth.voxels)[0])
     false, in_scans = [], []
@@ -114,7 +114,7 @@ def finding(model: Segmenter, data: Path) -> None:
     )
 
 
-def _resliced(image: Image, truth: Mask, step_mm: float) -> tuple[Image, Mask]:
+def resliced(image: Image, truth: Mask, step_mm: float) -> tuple[Image, Mask]:
     ratio = step_mm / image.geometry.spacing[0]
     positions = np.arange(0, len(image.voxels) - 1, ratio)
     below, share = positions.astype(int), (positions % 1).astype(np.float32)[:, None, None]
@@ -139,8 +139,8 @@ def _variants(image: Image, truth: Mask) -> Iterator[tuple[str, Image, Mask]]:
         return Image(move(image.voxels), geometry, image.modality), Mask(move(truth.voxels), geometry)
 
     yield "as it is", image, truth
-    yield "resampled to 5 mm slices", *_resliced(image, truth, 5)
-    yield "resampled to 0.4 mm slices", *_resliced(image, truth, 0.4)
+    yield "resampled to 5 mm slices", *resliced(image, truth, 5)
+    yield "resampled to 0.4 mm slices", *resliced(image, truth, 0.4)
     yield "soft kernel (blur of 1 pixel)", changed(blurred), truth
     yield "sharp kernel (unsharp mask)", changed(lambda v: 2 * v - blurred(v)), truth
     noise = 80 * np.random.default_rng(0).standard_normal(image.voxels.shape, np.float32)

@@ -9,10 +9,11 @@ import numpy as np
 from scipy import ndimage
 
 from benchmarks.common import table
-from lungseg_app.datasets import Models, read_dataset
+from lungseg_app.datasets import read_dataset
 from lungseg_app.evaluation.suspicion import suspicion
 from lungseg_app.imaging import Mask
 from lungseg_app.imaging.components import bounds, size
+from lungseg_app.live_models import Models
 
 SEEDS = 5
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from lungseg_app import __version__
-from lungseg_app.datasets import Models
 from lungseg_app.errors import InputError, naming
 from lungseg_app.export.overlay import overlay
 from lungseg_app.export.result import COLUMNS, Result
@@ -17,6 +16,7 @@ from lungseg_app.imaging.files import replacing
 from lungseg_app.imaging.labels import mask_ending, write_mask
 from lungseg_app.imaging.pictures import write_still
 from lungseg_app.lesions import measure
+from lungseg_app.live_models import Models
 from lungseg_app.models import catalogue, cluster
 from lungseg_app.store.folder import RESULT_FOLDERS, RESULTS_MARKER, Source, discover, file_stem, make_unique, signature
 

@@ -1,21 +1,17 @@
-"""A studies folder's labelled cases and live models. A folder that was never served or trained is only read."""
+"""A studies folder's labelled cases. A folder that was never served or trained is only read."""
 
 import logging
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from lungseg_app.errors import InputError
-from lungseg_app.imaging import Image, Mask, Modality
+from lungseg_app.imaging import Image, Mask
 from lungseg_app.imaging.dicom_seg import read_seg
 from lungseg_app.imaging.labels import read_mask
 from lungseg_app.learning.dataset import Dataset, Labelled
-from lungseg_app.models import catalogue
-from lungseg_app.models.model import Segmenter
-from lungseg_app.models.weights import SHIPPED
-from lungseg_app.store.database import STATE, Database
+from lungseg_app.store.database import STATE
 from lungseg_app.store.folder import Source, discover, file_stem, label_files, strays
 from lungseg_app.store.labels import FINAL
-from lungseg_app.store.versions import Versions
 from lungseg_app.workspace import Workspace
 
 ORIGIN = "simulated.txt"
@@ -60,30 +56,3 @@ def _read(source: Source, labels: list[Path]) -> tuple[Image, Mask]:
         return (image := source.read()), read_seg(source.segmentations[-1], image)
     image, path = source.read(), max(labels, key=lambda path: path.stat().st_mtime_ns)
     return image, read_mask(path, image, name=str(Path(*path.parts[-3:])))
-
-
-class Models:
-    """The models in force for a folder: ``weights`` if given, else its live versions, else the shipped ones."""
-
-    def __init__(self, studies: Path, weights: Path | None = None) -> None:
-        self._chosen = catalogue.load(weights) if weights else None
-        self._versions = Versions(Database(studies)) if (studies / STATE).is_dir() else None
-        self._live = {name: self._versions.live(name) if self._versions else 0 for name in catalogue.MODELS}
-
-    def suited_to(self, modality: Modality) -> Segmenter:
-        return self.named(catalogue.name_for(modality))
-
-    def named(self, name: str) -> Segmenter:
-        if self._chosen and self._chosen.name == name:
-            return self._chosen
-        return _loaded(self._versions.folder(name, self._live[name]) if self._versions else SHIPPED / name)
-
-    def title(self, name: str) -> str:
-        return (
-            f"{name} {self._chosen.fingerprint}"
-            if self._chosen and self._chosen.name == name
-            else f"{name} v{self._live[name]}"
-        )
-
-
-_loaded = cache(catalogue.load)

@@ -1,5 +1,6 @@
 """Making a new version from a workspace's labels, and promoting it if it is no worse."""
 
+import math
 import shutil
 import time
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ from lungseg_app.training_status import DONE, FAILED, STOPPED, UNCHANGED, Status
 from lungseg_app.workspace import Workspace
 
 STEPS_A_CASE = 15
+# What a run with the default settings aims at, from its first look at the labels to its verdict.
+WHOLE_SECONDS = 105.0
 MAX_CURVE_POINTS = 400
 
 
@@ -79,11 +82,11 @@ class _Run:
     def to_its_end(self, others: Sequence[Dataset]) -> str:
         self._publish(doing="checking the live version")
         try:
-            plan, before = cluster.by_leader(self._plan)
+            plan, before, seconds = cluster.by_leader(self._plan)
             datasets = plan.datasets(self._own, others)
             recipe = self._filled_in(self._recipe, datasets, before)
             datasets += [] if recipe.from_scratch else curriculum.rehearsal(recipe, datasets)
-            card = train(recipe, datasets, self._weights, self._folder / "model", self._folder, self._progress)
+            card = train(recipe, datasets, self._weights, self._folder / "model", self._folder, self._progress, seconds)
             return cluster.by_leader(partial(self._conclude, card, plan, before))
         except KeyboardInterrupt:
             self._end(STOPPED, f"Training was stopped, {UNCHANGED}")
@@ -92,7 +95,8 @@ class _Run:
             self._end(FAILED, f"Training failed, {UNCHANGED}: {error}")
             raise
 
-    def _plan(self) -> tuple[Curriculum, Examination]:
+    def _plan(self) -> tuple[Curriculum, Examination, float]:
+        """Also the seconds that are left for training, if the new version takes as long to examine as the live one."""
         for left_over in (*self._folder.glob("examples-*"), *self._folder.glob("model")):
             shutil.rmtree(left_over)
         workspace, recipe = self._workspace, self._recipe
@@ -100,7 +104,11 @@ class _Run:
         parent = None if recipe.from_scratch else Card.read(self._weights)
         plan = curriculum.plan(workspace, recipe.model, self._own, parent, recipe.minutes or DEFAULT_MINUTES)
         live = catalogue.load(workspace.versions.folder(recipe.model, self._live))
-        return plan, examine(live, plan.examination(self._own), with_clicks=True)
+        began = time.time()
+        before = examine(live, plan.examination(self._own), with_clicks=True)
+        left = WHOLE_SECONDS - (time.time() - self._status.started) - (time.time() - began)
+        is_default = not (recipe.steps or recipe.from_scratch) and recipe.minutes in (None, DEFAULT_MINUTES)
+        return plan, before, left if is_default else math.inf
 
     def _filled_in(self, recipe: Recipe, datasets: Sequence[Dataset], before: Examination) -> Recipe:
         if recipe.from_scratch:

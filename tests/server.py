@@ -88,4 +88,4 @@ def serving(studies, launcher="lungseg", options=(), source=None):
             started.kill()
         process.kill()
         process.wait()
-        print(log.read_text()[-6000:])
+        print(log.read_text()[-6000:], file=sys.stderr)

@@ -142,7 +142,7 @@ def test_a_batch_that_does_not_fit_the_gpu_goes_through_in_parts_with_the_same_g
             return inputs
 
     lesson, roomy, cramped = Threshold(), small_network(), small_network().append(Cramped())
-    results = [loop._Step(network, lesson, mixed=False)(lesson.draw()) for network in (roomy, cramped)]
+    results = [loop.Step(network, lesson, mixed=False)(lesson.draw()) for network in (roomy, cramped)]
     torch.testing.assert_close(*results, rtol=1e-3, atol=1e-3)
     torch.testing.assert_close(
         *([p.grad for p in network.parameters()] for network in (roomy, cramped)), rtol=1e-2, atol=1e-3

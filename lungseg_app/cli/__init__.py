@@ -1,6 +1,9 @@
 """The ``lungseg`` command. Each command imports what it needs when it runs, so that ``--help`` is instant."""
 
+import atexit
+import gc
 import io
+import os
 import sys
 
 import typer
@@ -28,6 +31,10 @@ app.add_typer(team.users, name="users")
 
 def main() -> None:
     end_with_parent()
+    # NumPy's own threads would only take turns from the networks'.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Collecting torch's objects on the way out would take half a second.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -25,10 +25,11 @@ def evaluate(
     """Score the models against a folder's masks."""
     from tqdm import tqdm
 
-    from lungseg_app.datasets import Models, read_dataset
+    from lungseg_app.datasets import read_dataset
     from lungseg_app.evaluation.metrics import score
     from lungseg_app.evaluation.reader import prompted
     from lungseg_app.evaluation.summary import CaseScores, summarise
+    from lungseg_app.live_models import Models
 
     dataset, models = read_dataset(studies, labels).where(where), Models(studies, weights)
     results: dict[str, list[CaseScores]] = {}

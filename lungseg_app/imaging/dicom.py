@@ -36,6 +36,18 @@ def read_header(path: Path) -> pydicom.Dataset:
     return header
 
 
+def referenced(header: pydicom.Dataset) -> list[str]:
+    """The UIDs of the series that a segmentation refers to, and of the first instance in each."""
+    return [
+        str(uid)
+        for series in header.get("ReferencedSeriesSequence", [])
+        for uid in (
+            series.SeriesInstanceUID,
+            *(i.ReferencedSOPInstanceUID for i in series.get("ReferencedInstanceSequence", [])[:1]),
+        )
+    ]
+
+
 def read_dicom(paths: Sequence[Path]) -> Image:
     headers = []
     for path in paths:

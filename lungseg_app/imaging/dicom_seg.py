@@ -19,18 +19,6 @@ _ABNORMAL = ("49755003", "M-01000")
 _LESION = re.compile(r"nodul|lesion|tumou?r|mass\b|neoplas|gtv|consolid|carcinom|metasta|opacit", re.IGNORECASE)
 
 
-def referenced(header: pydicom.Dataset) -> list[str]:
-    """The UIDs of the series that it segments, and of the first instance in each."""
-    return [
-        str(uid)
-        for series in header.get("ReferencedSeriesSequence", [])
-        for uid in (
-            series.SeriesInstanceUID,
-            *(i.ReferencedSOPInstanceUID for i in series.get("ReferencedInstanceSequence", [])[:1]),
-        )
-    ]
-
-
 def read_seg(path: Path, image: Image) -> Mask:
     """The lesions that a person drew or corrected. Where segments overlap, what at least half of them mark."""
     with blaming(path.name):

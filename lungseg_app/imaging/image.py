@@ -55,6 +55,11 @@ class Mask(Volume):
 
     frames: tuple[int, ...] | None = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.voxels.dtype != bool:
+            raise ValueError(f"expected a mask's voxels as bool, got {self.voxels.dtype}")
+
     @property
     def labelled_frames(self) -> tuple[int, ...]:
         """Of a clip. Where it is not known which frames were looked at, the marked ones surely were."""

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import permutations
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from lungseg_app.imaging.geometry import Geometry
 
@@ -21,7 +21,7 @@ class Axial:
     @classmethod
     def of(cls, geometry: Geometry) -> Axial:
         cosines = (geometry.affine[:3, :3] / geometry.spacing)[::-1]
-        order = tuple(linear_sum_assignment(-np.abs(cosines))[1].tolist())
+        order = max(permutations(range(3)), key=lambda axes: np.abs(cosines[range(3), axes]).sum())
         flipped = tuple(axis for axis, source in enumerate(order) if cosines[axis, source] < 0)
         return cls(order, flipped, tuple(geometry.shape[source] for source in order))
 

@@ -81,7 +81,9 @@ def _read_nifti(path: Path) -> VolumeFile:
     # ITK writes colours along the fifth axis.
     if np.prod(image.shape[3:]) > 1 and image.shape[3:] not in ((1, 3), (1, 4)):
         raise InputError(f"expected one 2-D or 3-D image, got one of shape {image.shape}")
-    stored = np.asanyarray(image.dataobj)
+    # ISA-L unpacks a scan three times as fast as the zlib that nibabel would take.
+    with (igzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        stored = np.asanyarray(type(image).from_stream(file).dataobj)
     if stored.dtype.names:
         stored = np.stack([stored[colour] for colour in stored.dtype.names], axis=-1)
     layers = stored.reshape((*(*image.shape, 1)[:3], -1), order="F").transpose(2, 1, 0, 3)
@@ -97,7 +99,8 @@ def write_volume(voxels: np.ndarray, geometry: Geometry, path: Path, header: dic
         nifti.set_qform(nifti.affine, code=1)
         nifti.set_sform(_LPS_TO_RAS @ affine, code=1)
         nifti.header.set_xyzt_units("mm" if geometry.calibrated else "unknown")
-        nib.save(nifti, path)
+        with igzip.open(path, "wb", compresslevel=1) if path.suffix == ".gz" else path.open("wb") as file:
+            nifti.to_stream(file)
         return
     if path.suffix == ".mha":
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:

@@ -7,7 +7,6 @@ import json
 import math
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -76,32 +75,27 @@ def fit(
         return progress
     network.train(not schedule.gentle)
     try:
-        step = _Step(network, lesson, mixed_precision_is_sound(network, lesson), shared=cluster.size() > 1)
+        step = Step(network, lesson, mixed_precision_is_sound(network, lesson), shared=cluster.size() > 1)
         began, saved = time.monotonic() - progress.seconds, progress.seconds
-        # The lesson draws and reviews in a thread of its own, one batch ahead of the network.
-        with ThreadPoolExecutor(1) as teacher:
-            waiting = teacher.submit(lesson.draw)
-            while schedule.share_done(progress) < 1:
-                batch, waiting = waiting.result(), teacher.submit(lesson.draw)
-                loss, probability = step(batch)
-                if not nn.utils.clip_grad_norm_(network.parameters(), 5.0).isfinite():
-                    raise TrainingError(f"the gradient is not finite at step {progress.steps + 1}")
-                reviewed = teacher.submit(lesson.review, batch, probability)
-                optimiser.step(schedule.rate_at(progress))
-                reviewed.result()
-                smoothed = progress.loss + (loss - progress.loss) / min(progress.steps + 1, 100)
-                # All processes go by the leader's clock, so that they use one rate and stop together.
-                progress = cluster.gathered(Progress(progress.steps + 1, time.monotonic() - began, smoothed))[0]
-                if progress.seconds - saved > CHECKPOINT_SECONDS or schedule.share_done(progress) >= 1:
-                    cluster.by_leader(partial(_save, checkpoint, network, optimiser, progress))
-                    saved = progress.seconds
-                report(min(1.0, schedule.share_done(progress)), progress)
+        while schedule.share_done(progress) < 1:
+            loss, probability = step(batch := lesson.draw())
+            if not nn.utils.clip_grad_norm_(network.parameters(), 5.0).isfinite():
+                raise TrainingError(f"the gradient is not finite at step {progress.steps + 1}")
+            optimiser.step(schedule.rate_at(progress))
+            lesson.review(batch, probability)
+            smoothed = progress.loss + (loss - progress.loss) / min(progress.steps + 1, 20)
+            # All processes go by the leader's clock, so that they use one rate and stop together.
+            progress = cluster.gathered(Progress(progress.steps + 1, time.monotonic() - began, smoothed))[0]
+            if progress.seconds - saved > CHECKPOINT_SECONDS or schedule.share_done(progress) >= 1:
+                cluster.by_leader(partial(_save, checkpoint, network, optimiser, progress))
+                saved = progress.seconds
+            report(min(1.0, schedule.share_done(progress)), progress)
     finally:
         network.eval()
     return progress
 
 
-class _Step:
+class Step:
     """One batch's gradients. A batch that the GPU cannot hold goes through in parts."""
 
     def __init__(self, network: nn.Module, lesson: Lesson, mixed: bool, shared: bool = False) -> None:
@@ -134,7 +128,7 @@ def mixed_precision_is_sound(network: nn.Module, lesson: Lesson) -> bool:
     batch, gradients = lesson.draw(), []
     for mixed in (False, True):
         trial = copy.deepcopy(network)
-        _Step(trial, lesson, mixed)(batch)
+        Step(trial, lesson, mixed)(batch)
         gradients.append([p.grad.flatten() for p in trial.parameters() if p.grad is not None and p.ndim > 2])
     return all((rough - exact).norm() <= exact.norm() + 1e-6 for exact, rough in zip(*gradients, strict=True))
 

@@ -6,6 +6,7 @@ import hashlib
 import json
 import math
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -27,7 +28,7 @@ from lungseg_app.models.lessons import Lesson
 from lungseg_app.models.model import Segmenter
 from lungseg_app.models.weights import CARD, Card, Run
 
-DEFAULT_MINUTES = 1.0
+DEFAULT_MINUTES, MIN_SECONDS = 1.0, 12.0
 SCRATCH_RATE = 6e-3
 # Up to this rate, a trained network keeps its batch statistics.
 GENTLE_RATE = 1.5e-3
@@ -64,11 +65,21 @@ def rate_for(model: str, dice: float) -> float:
     return round(float(np.interp(dice, (0.5, 0.9), catalogue.kind_named(model).retraining_rates)), 5)
 
 
-def train(recipe: Recipe, datasets: Sequence[Dataset], parent: Path, out: Path, work: Path, report: Report) -> Card:
+def train(
+    recipe: Recipe,
+    datasets: Sequence[Dataset],
+    parent: Path,
+    out: Path,
+    work: Path,
+    report: Report,
+    seconds: float = math.inf,
+) -> Card:
     """Train from the model in ``parent`` and write the result to ``out``.
 
     Checkpoints are kept in ``work``, where the same recipe on the same labels picks them up after an interruption.
+    Training is cut short, though not below a minimum, if reading and training together would take over ``seconds``.
     """
+    deadline = time.monotonic() + seconds
     torch.manual_seed(recipe.seed)
     if recipe.from_scratch:
         variants = catalogue.kind_named(recipe.model).variants
@@ -92,9 +103,10 @@ def train(recipe: Recipe, datasets: Sequence[Dataset], parent: Path, out: Path, 
             if new:
                 model.prepare_from_scratch(name)
             rate = recipe.rate or (SCRATCH_RATE if new else model.retraining_rates[1])
-            seconds = 60 * (recipe.minutes or (math.inf if recipe.steps else DEFAULT_MINUTES)) / len(names)
+            share = 60 * (recipe.minutes or (math.inf if recipe.steps else DEFAULT_MINUTES)) / len(names)
+            left = cluster.gathered(deadline - time.monotonic())[0] / (len(names) - position)
             gentle = not new and rate <= GENTLE_RATE
-            schedule = Schedule(rate, seconds, recipe.steps or math.inf, gentle)
+            schedule = Schedule(rate, min(share, max(left, MIN_SECONDS)), recipe.steps or math.inf, gentle)
 
             def progress(done: float, now: Progress, name: str = name, position: int = position) -> None:
                 report(name, (position + done) / len(names), now.loss)

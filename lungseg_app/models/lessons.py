@@ -31,7 +31,7 @@ class Lesson(Protocol):
         """What is minimised."""
 
     def review(self, batch: Batch, probability: np.ndarray) -> None:
-        """See the answers to an earlier batch, so as to come back to their mistakes."""
+        """See the answers to the last batch, so as to come back to their mistakes."""
 
 
 def outline_loss(logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:

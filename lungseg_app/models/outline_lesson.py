@@ -10,7 +10,7 @@ import numpy as np
 from lungseg_app.imaging.components import Window, bounds, depth, middle, size, start, whole
 from lungseg_app.models.examples import Example, Group, Urn
 from lungseg_app.models.lessons import Batch, outline_loss
-from lungseg_app.models.outlining import Outline, Outliner
+from lungseg_app.models.outlining import Crop, Outline, Outliner
 from lungseg_app.models.prompts import CHANNELS, Prompt, as_point, next_click
 from lungseg_app.models.regions import Patch, Raster, Region
 
@@ -61,7 +61,7 @@ class OutlineLesson:
         while len(samples) < self._batch:
             use_decoy = self._decoys and (not self._lesions or self._rng.random() < DECOYS)
             samples.append(self._decoy() if use_decoy else self._lesion())
-        inputs = np.stack([self._outliner.inputs(s.raster, s.region, s.prompt, s.guess) for s in samples])
+        inputs = np.stack([self._outliner.inputs(Crop(s.raster, s.region, s.prompt, s.guess)) for s in samples])
         target = np.stack([s.region.sample(s.truth) for s in samples])[:, None]
         near_clicks = inputs[:, -CHANNELS : 2 - CHANNELS].max(axis=1, keepdims=True)
         weight = 1 + 4 * np.square(near_clicks)

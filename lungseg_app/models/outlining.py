@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 from torch import nn
@@ -46,6 +47,16 @@ class Framing:
 
 
 @dataclass(frozen=True, eq=False)
+class Crop:
+    """What the network is shown. ``guess`` is the outline that the prompt's last click corrects."""
+
+    raster: Raster
+    region: Region
+    prompt: Prompt = field(default_factory=Prompt)
+    guess: Patch | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Outline:
     """One lesion's probabilities on the raster, zero away from it."""
 
@@ -53,7 +64,7 @@ class Outline:
     region: Region
     uncertainty: float = 0.0
 
-    @property
+    @cached_property
     def mask(self) -> Patch:
         return Patch(self.probability.window, self.probability.values > 0.5)
 
@@ -87,24 +98,30 @@ class Outliner:
     mirrors: tuple[tuple[int, ...], ...]
     cut: float = 0.5
 
-    def inputs(self, raster: Raster, region: Region, prompt: Prompt, guess: Patch | None = None) -> np.ndarray:
-        return np.concatenate([self.picture(raster, region), prompt_channels(prompt, guess, region)])
+    def inputs(self, crop: Crop) -> np.ndarray:
+        picture = self.picture(crop.raster, crop.region)
+        return np.concatenate([picture, prompt_channels(crop.prompt, crop.guess, crop.region)])
 
-    def look(
-        self, raster: Raster, region: Region, prompt: Prompt, guess: Patch | None = None, careful: bool = False
-    ) -> Outline:
-        """One prediction on one crop."""
-        inputs = self.inputs(raster, region, prompt, guess)
+    def look(self, crops: Sequence[Crop], careful: bool = False) -> list[Outline]:
+        """One prediction on each crop."""
+        if not crops:
+            return []
         mirrors = ((), *self.mirrors) if careful else ((),)
-        outputs = probabilities(self.network, np.stack([np.flip(inputs, axes) for axes in mirrors]))
-        views = np.stack([np.flip(output, axes) for output, axes in zip(outputs, mirrors, strict=True)])
-        crop = views[:, 0].mean(axis=0)
-        # How far the heads and the mirrored views disagree, per voxel of lesion.
-        votes = views.reshape(-1, *crop.shape)
-        spread = float(np.abs(votes - crop).mean(axis=0).sum() / (votes.max(axis=0).sum() + 1))
-        pasted = region.paste(crop, raster.voxels.shape)
-        moved = np.interp(pasted.values, (0, self.cut if careful else 0.5, 1), (0, 0.5, 1)).astype(np.float32)
-        return Outline(_one_lesion(Patch(pasted.window, moved), prompt, region), region, spread)
+        inputs = np.stack([np.flip(channels, axes) for channels in map(self.inputs, crops) for axes in mirrors])
+        outlines = []
+        for crop, outputs in zip(crops, np.split(probabilities(self.network, inputs), len(crops)), strict=True):
+            views = np.stack([np.flip(output, axes) for output, axes in zip(outputs, mirrors, strict=True)])
+            mean = views[:, 0].mean(axis=0)
+            # How far the heads and the mirrored views disagree, per voxel of lesion.
+            votes = views.reshape(-1, *mean.shape)
+            spread = float(np.abs(votes - mean).mean(axis=0).sum() / (votes.max(axis=0).sum() + 1))
+            pasted = crop.region.paste(mean, crop.raster.voxels.shape)
+            if careful and self.cut != 0.5:
+                pasted = Patch(
+                    pasted.window, np.interp(pasted.values, (0, self.cut, 1), (0, 0.5, 1)).astype(np.float32)
+                )
+            outlines.append(Outline(_one_lesion(pasted, crop.prompt, crop.region), crop.region, spread))
+        return outlines
 
     def reframed(self, raster: Raster, outline: Outline, clicks: Sequence[Point] = ()) -> Region:
         """The crop that suits an outline. Where the lesion reaches the crop's edge, the crop grows that way."""
@@ -120,21 +137,24 @@ class Outliner:
             low, high = np.minimum(low, click), np.maximum(high, np.add(click, 1))
         return self.framing.around(tuple(map(slice, low, high)), raster.spacing)
 
-    def settle(self, raster: Raster, prompt: Prompt, region: Region | None = None) -> Outline:
-        """Re-centre and re-scale the crop until it fits the lesion, then look carefully."""
-        region = region or self.framing.start(prompt, raster.spacing)
+    def settle(self, crops: Sequence[Crop]) -> list[Outline]:
+        """Re-centre and re-scale each crop until it fits its lesion, then look carefully."""
+        settled, moving = list(crops), list(range(len(crops)))
         for _ in range(MAX_REFRAMINGS):
-            previous, region = region, self.reframed(raster, self.look(raster, region, prompt), prompt.inside)
-            shift = np.abs(region.centre - previous.centre) / (previous.step * previous.shape)
-            if max(np.abs(np.log(region.step / previous.step)).max(), 2 * shift.max()) < 0.2:
-                break
-        return self.look(raster, region, prompt, careful=True)
+            for number, outline in zip(moving.copy(), self.look([settled[n] for n in moving]), strict=True):
+                crop, previous = settled[number], outline.region
+                region = self.reframed(crop.raster, outline, crop.prompt.inside)
+                settled[number] = replace(crop, region=region)
+                shift = np.abs(region.centre - previous.centre) / (previous.step * previous.shape)
+                if max(np.abs(np.log(region.step / previous.step)).max(), 2 * shift.max()) < 0.2:
+                    moving.remove(number)
+        return self.look(settled, careful=True)
 
     def outline(self, raster: Raster, prompt: Prompt, before: Patch | None = None) -> Outline:
         """Start from ``before``, else from the box or the first click; then take in each click that is contradicted."""
         if before is None:
             used = Prompt(inside=() if prompt.box else prompt.inside[:1], box=prompt.box)
-            outline = self.settle(raster, used)
+            [outline] = self.settle([Crop(raster, self.framing.start(used, raster.spacing), used)])
         else:
             region = self.framing.around(before.window, raster.spacing)
             window = joined([region.window(raster.voxels.shape), before.window])
@@ -152,7 +172,7 @@ class Outliner:
                 waiting.remove(click)
                 used = used.with_click(*click)
             region = self.reframed(raster, outline, used.inside)
-            outline = self.look(raster, region, used, outline.probability, careful=True)
+            [outline] = self.look([Crop(raster, region, used, outline.probability)], careful=True)
         return _obeying(outline, prompt)
 
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from lungseg_app.imaging.components import Window, block, start
+from lungseg_app.models.runtime import on_device
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,21 +82,29 @@ class Region:
         """The crop, as float32. Beyond the raster its edge is repeated. ``limits`` clips before interpolating."""
         return _resample(voxels, self.positions(), self.step, limits)
 
+    def sample_on_device(self, voxels: np.ndarray, limits: tuple[float, float]) -> Tensor:
+        """The same for a large crop, which goes to the networks' device as it is stored and is resampled there."""
+        return _resample(voxels, self.positions(), self.step, limits, on_device)
+
     def sample_patch(self, patch: Patch) -> np.ndarray:
         moved = [axis - first + 1 for axis, first in zip(self.positions(), start(patch.window), strict=True)]
         return _resample(np.pad(patch.values, 1), moved, self.step)
 
-    def paste(self, crop: np.ndarray, raster_shape: tuple[int, ...]) -> Patch:
-        """The crop's values at the raster's voxel centres."""
-        window = self.window(raster_shape)
+    def paste(self, crop: np.ndarray, raster_shape: tuple[int, ...], window: Window | None = None) -> Patch:
+        """The crop's values at the raster's voxel centres: all that it covers, or those in ``window``."""
+        window = window or self.window(raster_shape)
         first = self.to_crop(start(window))
         positions = [a + np.arange(w.stop - w.start) / s for a, w, s in zip(first, window, self.step, strict=True)]
         return Patch(window, _resample(crop, positions, np.ones(crop.ndim)))
 
 
 def _resample(
-    voxels: np.ndarray, positions: list[np.ndarray], steps: np.ndarray, limits: tuple[float, float] | None = None
-) -> np.ndarray:
+    voxels: np.ndarray,
+    positions: list[np.ndarray],
+    steps: np.ndarray,
+    limits: tuple[float, float] | None = None,
+    as_float: Callable[[np.ndarray], Any] = lambda array: array.astype(np.float32, order="C"),
+) -> Any:
     """Linear interpolation as one matrix product an axis. The kernel widens with the step, against aliasing."""
     window, matrices = [], []
     for along, step, length in zip(positions, steps, voxels.shape, strict=True):
@@ -101,10 +113,8 @@ def _resample(
         low, high = max(0, int(wanted[0] - width)), min(length, int(wanted[-1] + width) + 1)
         weights = np.maximum(0, 1 - np.abs(wanted[:, None] - np.arange(low, high)) / width)
         window.append(slice(low, high))
-        matrices.append((weights / weights.sum(axis=1, keepdims=True)).astype(np.float32))
-    values = voxels[tuple(window)].astype(np.float32, order="C")
-    if limits:
-        np.clip(values, *limits, out=values)
+        matrices.append(as_float(weights / weights.sum(axis=1, keepdims=True)))
+    values = as_float(voxels[tuple(window)].clip(*limits) if limits else voxels[tuple(window)])
     values = (values.reshape(-1, values.shape[-1]) @ matrices[-1].T).reshape(*values.shape[:-1], -1)
     values = matrices[-2] @ values
     if values.ndim == 3:

@@ -29,6 +29,15 @@ def channels_last(tensor: Tensor) -> Tensor:
     return tensor.to(device(), memory_format=layout)
 
 
+def on_device(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(array)).to(device()).float()
+
+
+def crops_at_once() -> int:
+    """A CPU gains nothing from a batch, and saves work by finishing one lesion before it looks at the next."""
+    return 16 if device().type == "cuda" else 1
+
+
 def place(network: nn.Module) -> nn.Module:
     network.to(device())
     for parameter in network.parameters():

@@ -13,7 +13,7 @@ from pydicom import Dataset
 
 from lungseg_app.errors import InputError, UnavailableError
 from lungseg_app.imaging import Modality
-from lungseg_app.imaging.dicom_seg import referenced
+from lungseg_app.imaging.dicom import referenced
 from lungseg_app.pacs.client import Client
 from lungseg_app.store.cases import Case
 from lungseg_app.store.database import Database

@@ -134,8 +134,8 @@ class Cases:
     def of_study(self, study: str) -> Case:
         """A study names an image as it was: once that has changed, what a browser still shows of it fits no more."""
         for case in self.listed():
-            if case.study_uid == study and self.get(case.id).study_uid == study:
-                return case
+            if case.study_uid == study and (now := self.get(case.id)).study_uid == study:
+                return now
         raise NotFoundError("this image has been changed or removed; open it again from the study list")
 
     def image(self, case: Case) -> Image:

@@ -14,7 +14,6 @@ from pydicom.uid import SecondaryCaptureImageStorage
 
 from lungseg_app.errors import InputError
 from lungseg_app.imaging import Geometry, Image, Modality, dicom
-from lungseg_app.imaging.dicom_seg import referenced
 from lungseg_app.imaging.files import blaming, read_image, split_ending
 from lungseg_app.store.table import NAME, Row, read_table
 
@@ -209,7 +208,7 @@ def _header(path: Path) -> tuple[str, ...]:
     header = dicom.read_header(path)
     modality = header.get("Modality")
     if modality == "SEG":
-        return _SEGMENTATION, "", "", *referenced(header)
+        return _SEGMENTATION, "", "", *dicom.referenced(header)
     if modality in (None, "SR", "PR", "KO", "RTSTRUCT") or "LOCALIZER" in header.get("ImageType", []):
         return ()
     if modality == "CT" and header.get("SOPClassUID") == SecondaryCaptureImageStorage and "PixelSpacing" not in header:

@@ -2,22 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
 from scipy import ndimage
 from torch import Tensor, nn
 
-from lungseg_app.imaging.components import Window, block, bounds, numbered, size, start
+from lungseg_app.imaging.components import Window, block, bounds, numbered, size, start, widened
 from lungseg_app.models.layers import conv, conv_block, resized
 from lungseg_app.models.prompts import Point, as_point
-from lungseg_app.models.regions import Raster, Region
+from lungseg_app.models.regions import Patch, Raster, Region
 from lungseg_app.models.runtime import probabilities
 
+Array = TypeVar("Array", np.ndarray, Tensor)
 STRIDE = 2
 LIMITS_HU = (-1024, 300)
 _MULTIPLE = 8
-_SLAB, _OVERLAP = 128, 16
+# In the finder's cells: what its deepest level spans, a slab's thickness, and the margin above and below that.
+_CELLS, _SLAB, _MARGIN = _MULTIPLE // STRIDE, 56, 4
 
 
 class FinderNetwork(nn.Module):
@@ -53,8 +56,14 @@ class Candidate:
     probability: float
 
 
+def standardised(hounsfield: Array) -> Array:
+    hounsfield += 600
+    hounsfield /= 400
+    return hounsfield[None]
+
+
 def finder_input(scan: Raster, region: Region) -> np.ndarray:
-    return (region.sample(scan.voxels, LIMITS_HU)[None] + 600) / 400
+    return standardised(region.sample(scan.voxels, LIMITS_HU))
 
 
 def find(
@@ -68,7 +77,7 @@ def find(
     fine = Region(centre, step_mm / scan.spacing, tuple(np.maximum(shape, 2 * _MULTIPLE).tolist()))
     cells = Region(centre, STRIDE * fine.step, tuple(length // STRIDE for length in fine.shape))
     inside = Region(grid.to_crop(centre), cells.step / grid.step, cells.shape).sample(mask) > 0.5
-    heat = _heat(network, scan, fine) * inside
+    heat = _heat(network, scan, fine, inside)
 
     peaks = np.argwhere(heat > floor)
     if len(peaks):
@@ -96,13 +105,19 @@ def find(
     return candidates
 
 
-def _heat(network: nn.Module, scan: Raster, fine: Region) -> np.ndarray:
-    """Overlapping slabs bound the memory that a long scan takes."""
-    slabs = []
-    for first in range(0, fine.shape[0], _SLAB):
-        low, high = max(0, first - _OVERLAP), min(fine.shape[0], first + _SLAB + _OVERLAP)
-        centre = np.array([fine.to_raster(np.full(3, (low + high - 1) / 2))[0], *fine.centre[1:]])
-        slab = Region(centre, fine.step, (high - low, *fine.shape[1:]))
-        heat = probabilities(network, finder_input(scan, slab)[None])[0, 0]
-        slabs.append(heat[(first - low) // STRIDE :][: _SLAB // STRIDE])
-    return np.concatenate(slabs)
+def _heat(network: nn.Module, scan: Raster, fine: Region, inside: np.ndarray) -> np.ndarray:
+    """Only blocks that hold lung are looked at, each with a margin. They also bound the memory that it takes."""
+    heat = np.zeros(inside.shape, np.float32)
+    for first in range(0, len(inside), _SLAB):
+        slab = np.zeros_like(inside)
+        slab[first : first + _SLAB] = inside[first : first + _SLAB]
+        if not slab.any():
+            continue
+        wanted = widened(bounds(slab), np.array([_MARGIN, 2, 2]), inside.shape)
+        low = start(wanted) // _CELLS * _CELLS
+        count = np.maximum(-(-(start(wanted) + size(wanted) - low) // _CELLS), 2) * _CELLS
+        region = Region(fine.to_raster(STRIDE * (low + count / 2) - 0.5), fine.step, as_point(STRIDE * count))
+        inputs = standardised(region.sample_on_device(scan.voxels, LIMITS_HU))
+        own = bounds(slab)
+        heat[own] = Patch(block(low, count), probabilities(network, inputs[None])[0, 0]).within(own)
+    return heat * inside

@@ -1,6 +1,8 @@
 """The CT model: lungs, finder, then WI-U-Net++ on each candidate."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,10 +21,10 @@ from lungseg_app.models.nodule.finder import LIMITS_HU, Candidate, FinderNetwork
 from lungseg_app.models.nodule.lungs import check_hounsfield, lung_mask
 from lungseg_app.models.nodule.network import WIUNetPlusPlus
 from lungseg_app.models.outline_lesson import OutlineLesson
-from lungseg_app.models.outlining import Framing, Outliner
+from lungseg_app.models.outlining import Crop, Framing, Outline, Outliner
 from lungseg_app.models.prompts import Point, Prompt, as_point
 from lungseg_app.models.regions import Patch, Raster, Region
-from lungseg_app.models.runtime import pooled
+from lungseg_app.models.runtime import crops_at_once, pooled
 
 PICTURE_CHANNELS = 5
 MAX_CANDIDATES = 300
@@ -76,32 +78,38 @@ class NoduleSegmenter(Segmenter):
         found = find(self.networks["finder"], scan, lung_mask(scan), self.settings["finder"]["step_mm"], floor)
         return found[:MAX_CANDIDATES]
 
-    def second_look(self, scan: Raster, candidate: Candidate) -> float:
-        """How sure the outliner is of a nodule there when nobody has clicked."""
-        region = self.outliner.framing.around(candidate.window, scan.spacing)
-        return self.outliner.look(scan, region, Prompt()).confidence
-
     def _segment(self, image: Image, threshold: float) -> Proposal:
         axial, scan = _axial(image)
         voxels = np.zeros(image.voxels.shape, bool)
         marked = axial.turn(voxels)
         findings, confidences, disagreements = [], [], []
-        for candidate in self.candidates(scan, floor=float(np.clip(threshold, 0.05, 0.25))):
-            if marked[candidate.point]:
-                continue
-            # The second look can only lower the confidence, so it is spared where that is too low already.
-            worth_it = candidate.probability >= threshold
-            confidences.append(candidate.probability * (self.second_look(scan, candidate) if worth_it else 1))
-            if confidences[-1] < threshold:
-                continue
-            region = self.outliner.framing.around(candidate.window, scan.spacing)
-            outline = self.outliner.settle(scan, Prompt(inside=(candidate.point,)), region)
-            if not outline.is_empty:
-                marked[outline.mask.window] |= outline.mask.values
-                centre = start(outline.mask.window) + deepest(outline.mask.values, scan.spacing)
-                findings.append(Finding(as_point(axial.turn_point_back(centre)), confidences[-1]))
-                disagreements.append(outline.uncertainty)
+        waiting = (c for c in self.candidates(scan, floor=float(np.clip(threshold, 0.05, 0.25))) if not marked[c.point])
+        while batch := list(islice(waiting, crops_at_once())):
+            for candidate, confidence, outline in self._outlined(scan, batch, threshold):
+                if marked[candidate.point]:
+                    continue
+                confidences.append(confidence)
+                if outline and not outline.is_empty:
+                    marked[outline.mask.window] |= outline.mask.values
+                    centre = start(outline.mask.window) + deepest(outline.mask.values, scan.spacing)
+                    findings.append(Finding(as_point(axial.turn_point_back(centre)), confidence))
+                    disagreements.append(outline.uncertainty)
         return Proposal(Mask(voxels, image.geometry), tuple(findings), doubt(confidences, disagreements))
+
+    def _outlined(
+        self, scan: Raster, batch: Sequence[Candidate], threshold: float
+    ) -> Iterator[tuple[Candidate, float, Outline | None]]:
+        """A confidence is the finder's, times the outliner's when it looks without a click."""
+        crops = [Crop(scan, self.outliner.framing.around(candidate.window, scan.spacing)) for candidate in batch]
+        confidences = np.array([candidate.probability for candidate in batch])
+        # The second look can only lower the confidence, so it is spared where that is too low already.
+        likely = np.flatnonzero(confidences >= threshold)
+        confidences[likely] *= [outline.confidence for outline in self.outliner.look([crops[n] for n in likely])]
+        clicked = {
+            n: replace(crops[n], prompt=Prompt(inside=(batch[n].point,))) for n in likely if confidences[n] >= threshold
+        }
+        outlines = dict(zip(clicked, self.outliner.settle(list(clicked.values())), strict=True))
+        return ((candidate, float(confidences[n]), outlines.get(n)) for n, candidate in enumerate(batch))
 
     def _lesion(self, image: Image, prompt: Prompt, before: Patch | None) -> Patch:
         axial, scan = _axial(image)

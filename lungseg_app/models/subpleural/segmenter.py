@@ -16,10 +16,10 @@ from lungseg_app.models.examples import Group
 from lungseg_app.models.lessons import Lesson
 from lungseg_app.models.model import Finding, Proposal, Segmenter, doubt
 from lungseg_app.models.outline_lesson import OutlineLesson
-from lungseg_app.models.outlining import Framing, Outline, Outliner
+from lungseg_app.models.outlining import Crop, Framing, Outline, Outliner
 from lungseg_app.models.prompts import Point, Prompt, as_point
 from lungseg_app.models.regions import Patch, Raster, Region
-from lungseg_app.models.runtime import pooled, probabilities
+from lungseg_app.models.runtime import crops_at_once, pooled, probabilities
 from lungseg_app.models.subpleural import samples
 from lungseg_app.models.subpleural.network import BRN
 
@@ -89,11 +89,17 @@ class SubpleuralSegmenter(Segmenter):
         # In a clip a candidate is a whole track, so that it is either marked throughout or not at all.
         for window, track in parts(maps > min(CANDIDATE_FLOOR, max(threshold, 0.05))):
             heat = np.where(track, maps[window], 0)
-            outlines = {
-                index: self._refine(frames[index], grid, Patch(window[1:], section), careful=len(frames) == 1)
+            heats = [
+                (index, Patch(window[1:], section))
                 for index, section in enumerate(heat, window[0].start)
                 if np.count_nonzero(section) >= MIN_CANDIDATE_PIXELS
-            }
+            ]
+            outlines = {}
+            for first in range(0, len(heats), step := 4 * crops_at_once()):
+                batch = heats[first : first + step]
+                crops = [self._crop(frames[index], grid, section) for index, section in batch]
+                for (index, section), local in zip(batch, self.outliner.look(crops, len(frames) == 1), strict=True):
+                    outlines[index] = _joined(frames[index], grid, section, local)
             if not outlines:
                 continue
             confidence = float(np.mean([surety for _, surety in outlines.values()]))
@@ -107,22 +113,12 @@ class SubpleuralSegmenter(Segmenter):
         findings = [finding for anchor in anchors if (finding := _finding(marked, sector, *anchor))]
         return Proposal(_on_image(marked, sector, image), tuple(findings), doubt(confidences, disagreements))
 
-    def _refine(self, frame: Raster, grid: Region, heat: Patch, careful: bool) -> tuple[Outline, float]:
-        """The local stage on one candidate's enlarged box, and how sure both stages together are of it."""
-        peak = float(heat.values.max())
-        core = bounds(heat.values > 0.5 * peak)
+    def _crop(self, frame: Raster, grid: Region, heat: Patch) -> Crop:
+        """A candidate's enlarged box, for the local stage."""
+        core = bounds(heat.values > 0.5 * heat.values.max())
         centre = grid.to_raster(start(heat.window) + middle(core))
         sides = CONTEXT * self.outliner.framing.sides(size(core) * grid.step * frame.spacing)
-        region = self.outliner.framing.region(centre, sides, frame.spacing)
-        outline = self.outliner.look(frame, region, Prompt(), careful=careful)
-        # On real lung the two stages go wrong in different places, so their maps are averaged.
-        local = outline.probability
-        coarse = grid.paste(heat.within(whole(grid.shape)), frame.voxels.shape).within(local.window)
-        apart = float(np.abs(local.values - coarse).sum() / (np.maximum(local.values, coarse).sum() + 1))
-        averaged = Outline(Patch(local.window, (local.values + coarse) / 2), region, max(outline.uncertainty, apart))
-        # Healthy lung has many small dark patches, so a small candidate needs both stages to be much surer.
-        share = np.count_nonzero(heat.values > 0.5 * peak) / np.prod(grid.shape)
-        return averaged, float((peak * outline.confidence) ** (0.5 + 4 * np.exp(-share / SMALL_SHARE)))
+        return Crop(frame, self.outliner.framing.region(centre, sides, frame.spacing))
 
     def _lesion(self, image: Image, prompt: Prompt, before: Patch | None) -> Patch:
         """Each prompted frame is outlined from its own prompts, and frames near it follow. The rest keep ``before``."""
@@ -165,7 +161,7 @@ class SubpleuralSegmenter(Segmenter):
             return None
         before = previous.mask
         click = as_point(start(before.window) + deepest(before.values, frame.spacing))
-        outline = self.outliner.look(frame, previous.region, Prompt(inside=(click,)), previous.probability)
+        [outline] = self.outliner.look([Crop(frame, previous.region, Prompt(inside=(click,)), previous.probability)])
         overlap = dice(outline.mask.within(before.window), before.values)
         return replace(outline, region=self.outliner.reframed(frame, outline)) if overlap > 0.6 else None
 
@@ -192,6 +188,20 @@ def raster(image: Image, frame: int, sector: Sector) -> Raster:
     """The scan alone. Its longer side is 100 units, since most frames come without a pixel size."""
     pixel = image.geometry.spacing[1:]
     return Raster(image.voxels[frame][sector.window] * sector.inside, pixel * 100 / (size(sector.window) * pixel).max())
+
+
+def _joined(frame: Raster, grid: Region, heat: Patch, outline: Outline) -> tuple[Outline, float]:
+    """Both stages' outline of one candidate, and how sure they are of it together."""
+    # On real lung the two stages go wrong in different places, so their maps are averaged.
+    local, peak = outline.probability, float(heat.values.max())
+    coarse = grid.paste(heat.within(whole(grid.shape)), frame.voxels.shape, local.window).values
+    apart = float(np.abs(local.values - coarse).sum() / (np.maximum(local.values, coarse).sum() + 1))
+    averaged = Outline(
+        Patch(local.window, (local.values + coarse) / 2), outline.region, max(outline.uncertainty, apart)
+    )
+    # Healthy lung has many small dark patches, so a small candidate needs both stages to be much surer.
+    share = np.count_nonzero(heat.values > 0.5 * peak) / np.prod(grid.shape)
+    return averaged, float((peak * outline.confidence) ** (0.5 + 4 * np.exp(-share / SMALL_SHARE)))
 
 
 def _sector(image: Image, points: Sequence[Point], before: Patch | None) -> Sector:

@@ -1,6 +1,14 @@
 // The mask that OHIF draws and its brush paints, read and written as runs: starts and stops, slice after slice.
 const ID = 'lungseg';
 
+// Most slices are, and eight bytes at a time is several times as fast as looking for a marked one.
+function isBlank({ buffer, byteOffset, byteLength }) {
+  if (byteOffset % 8 || byteLength % 8) return false;
+  const words = new Float64Array(buffer, byteOffset, byteLength / 8);
+  for (let n = 0; n < words.length; n++) if (words[n] !== 0) return false;
+  return true;
+}
+
 export class Labelmap {
   static async create(services, displaySet, name) {
     const segments = { 1: { segmentIndex: 1, label: name, active: true } };
@@ -41,6 +49,7 @@ export class Labelmap {
     const runs = [];
     this.images.forEach((image, slice) => {
       const pixels = image.getPixelData();
+      if (isBlank(pixels)) return;
       for (let first = pixels.indexOf(1); first >= 0;) {
         const gap = pixels.indexOf(0, first);
         const stop = gap < 0 ? pixels.length : gap;
@@ -51,10 +60,10 @@ export class Labelmap {
     return runs;
   }
 
-  write(runs) {
+  write(runs, before) {
     const changed = new Set();
     for (const [list, value] of [
-      [this.read(), 0],
+      [before, 0],
       [runs, 1],
     ]) {
       for (let n = 0; n < list.length; n += 2) {

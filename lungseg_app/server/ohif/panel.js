@@ -74,7 +74,7 @@ export function createPanel() {
   function update() {
     const { lesions } = session.state;
     title.textContent = session.case?.id ?? '';
-    const standing = session.unsaved ? 'Edited, not submitted' : session.submitted ? 'Submitted' : 'Not submitted';
+    const standing = session.edited ? 'Edited, not submitted' : session.submitted ? 'Submitted' : 'Not submitted';
     status.textContent = session.doing || (session.case ? standing : 'Loading…');
     brush.show(session.brush / (session.case?.pixel ?? 1), `${session.brush} ${session.case?.unit ?? ''}`);
     sensitivity.show(session.sensitivity, session.sensitivity.toFixed(2));

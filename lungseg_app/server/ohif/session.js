@@ -36,6 +36,11 @@ class Session extends EventTarget {
     return this.history[this.position] ?? { runs: [], lesions: [] };
   }
 
+  // As of the last stroke that has ended, which is cheap to ask.
+  get edited() {
+    return !same(this.state.runs, this.clean);
+  }
+
   get unsaved() {
     return Boolean(this.labelmap) && !same(this.labelmap.read(), this.clean);
   }
@@ -110,11 +115,11 @@ class Session extends EventTarget {
 
   // Strokes painted while the server was thinking are the reader's, and win over its answer.
   async replace(ask) {
-    const before = this.labelmap.read();
+    const before = this.state.runs;
     const answer = await ask(before);
     if (!this.labelmap) return;
     if (!same(before, this.labelmap.read())) throw new Error('You painted meanwhile, so the answer was not applied.');
-    this.labelmap.write(answer.runs);
+    this.labelmap.write(answer.runs, before);
     this.remember(answer);
   }
 
@@ -156,8 +161,9 @@ class Session extends EventTarget {
 
   step(by) {
     return this.edit('', () => {
+      const before = this.state.runs;
       this.position = Math.max(0, Math.min(this.history.length - 1, this.position + by));
-      this.labelmap.write(this.state.runs);
+      this.labelmap.write(this.state.runs, before);
     });
   }
 

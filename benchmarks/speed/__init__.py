@@ -1,0 +1,1 @@
+"""How long users wait, beside baselines that are timed in the same run."""
