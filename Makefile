@@ -10,7 +10,7 @@ install: .venv/.installed
 # MONAI Label asks for several gigabytes that its server never imports, so it is installed without its dependencies.
 .venv/.installed: requirements.txt pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	grep -v '^monailabel==' requirements.txt > .venv/lean.txt
+	grep -v -e '^monailabel==' -e '^-e ' requirements.txt > .venv/lean.txt
 	$(PIP) --no-warn-conflicts -r .venv/lean.txt
 	$(PIP) --no-deps $$(grep '^monailabel==' requirements.txt) -e .
 	touch $@
