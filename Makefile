@@ -26,7 +26,7 @@ run: .venv/.installed | .studies
 	$(BIN)/lungseg serve .studies --port $(PORT)
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

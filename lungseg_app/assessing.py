@@ -14,7 +14,7 @@ from lungseg_app.models.catalogue import AUTO
 from lungseg_app.store.assessments import Assessment
 from lungseg_app.store.cases import Case
 from lungseg_app.store.labels import PROPOSAL, authoritative
-from lungseg_app.thumbnails import thumbnail_file
+from lungseg_app.thumbnails import thumbnail_of
 from lungseg_app.workspace import Workspace
 
 REFUSED = -1.0
@@ -33,7 +33,7 @@ class Assessor:
         for case in cases:
             label = authoritative(labels[case.id]) if case.id in labels else None
             carriable = [origin.drawn_in for _, origin in origins[case.id]] if case.id in origins else ""
-            yield case, f"{case.digest} {weights[case.modality]} {label and label.number} {carriable}"
+            yield case, f"{case.digest} {case.signature} {weights[case.modality]} {label and label.number} {carriable}"
 
     def fresh(self, cases: Iterable[Case]) -> dict[str, Assessment]:
         """The assessments that hold for the cases, their labels and the live versions as they are now."""
@@ -88,5 +88,5 @@ class Assessor:
         else:
             proposal = workspace.proposals.make_ahead(case)
             doubt = proposal.uncertainty
-        thumbnail_file(workspace, case)
+        thumbnail_of(workspace, case)
         return doubt, model.embedding(image, proposal)

@@ -18,7 +18,7 @@ from lungseg_app.imaging.pictures import write_still
 from lungseg_app.lesions import measure
 from lungseg_app.live_models import Models
 from lungseg_app.models import catalogue, cluster
-from lungseg_app.store.folder import RESULT_FOLDERS, RESULTS_MARKER, Source, discover, file_stem, make_unique, signature
+from lungseg_app.store.folder import DICOM_MARKER, RESULTS_MARKER, Source, discover, file_stem, make_unique, signature
 
 _PROGRESS = ".progress"
 
@@ -39,7 +39,7 @@ def segment_all(inputs: Sequence[Path], order: Order) -> Iterator[tuple[str, boo
     """
     if order.model != catalogue.AUTO:
         catalogue.kind_named(order.model)
-    cluster.by_leader(lambda: _check_folder(order.out))
+    cluster.by_leader(lambda: _check_folder(order))
     sources: list[Source] = []
     models: list[Models] = []
     for path in inputs:
@@ -64,11 +64,12 @@ def segment_all(inputs: Sequence[Path], order: Order) -> Iterator[tuple[str, boo
         shutil.rmtree(order.out / _PROGRESS, ignore_errors=True)
 
 
-def _check_folder(out: Path) -> None:
-    if not (out / RESULTS_MARKER).exists() and any((out / name).exists() for name in (*RESULT_FOLDERS, "lesions.csv")):
-        raise InputError(
-            f"{out} holds masks, overlays, dicom or a lesions.csv that Lungseg did not make; choose another --out"
-        )
+def _check_folder(order: Order) -> None:
+    out = order.out
+    taken = [] if (out / RESULTS_MARKER).exists() else ["masks", "overlays", "lesions.csv"]
+    taken += ["dicom"] if order.dicom and not (out / "dicom" / DICOM_MARKER).exists() else []
+    for name in (name for name in taken if (out / name).exists()):
+        raise InputError(f"{out} holds a {name} that Lungseg did not make; choose another --out")
 
 
 def _resumed(source: Source, models: Models, order: Order) -> list[dict[str, Any]]:
@@ -95,6 +96,8 @@ def _segment(source: Source, models: Models, order: Order) -> Result:
             # highdicom takes half a second to import.
             from lungseg_app.export.dicom import write_dicom
 
+            (out / "dicom").mkdir(exist_ok=True)
+            (out / "dicom" / DICOM_MARKER).touch()
             write_dicom(result, out / "dicom" / stem)
     with replacing(out / "masks" / f"{stem}{mask_ending(source.files[0].name, image)}") as draft:
         write_mask(proposal.mask, draft)

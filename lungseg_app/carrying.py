@@ -22,32 +22,48 @@ MIN_CORRELATION = 0.95
 DIFFERENT_HU, DIFFERENT_MM3 = 250, 5.0
 
 
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    """``to_source`` takes the target's indices to the source's. ``is_whole`` if that covers all of its lung."""
+
+    to_source: np.ndarray
+    source_shape: tuple[int, ...]
+    is_whole: bool
+
+    def shows(self, point: Point) -> bool:
+        index = np.rint(self.to_source @ (*point, 1))[:3]
+        return bool(((index >= 0) & (index < self.source_shape)).all())
+
+
 @dataclass(frozen=True)
 class Carried:
     """``numbers`` has a voxel of each lesion that lies in the scan, with its number in the first."""
 
     mask: Mask
     numbers: dict[Point, int]
+    alignment: Alignment
 
 
-def align(source: Image, target: Image) -> np.ndarray:
-    """The affine from the target's indices to the source's. Raises ``InputError`` unless both show the same layout."""
+def align(source: Image, target: Image) -> Alignment:
+    """Raises ``InputError`` unless both show the same layout."""
     first, second = _reduced(source, FINE_MM), _reduced(target, FINE_MM)
     transform = _register(first, second)
-    _check_layout(first, second, transform)
+    is_whole = _compare(first, second, transform)
     move = np.eye(4)
     move[:3, :3], move[:3, 3] = np.reshape(transform.GetMatrix(), (3, 3)), transform.TransformPoint((0, 0, 0))
-    return np.linalg.inv(source.geometry.affine) @ move @ target.geometry.affine
+    return Alignment(
+        np.linalg.inv(source.geometry.affine) @ move @ target.geometry.affine, source.voxels.shape, is_whole
+    )
 
 
 def carry(source: Image, label: Mask, lesions: list[Lesion], target: Image) -> Carried:
-    to_source = align(source, target)
+    alignment = align(source, target)
     mask, numbers = Mask.empty(target.geometry), {}
     for lesion, (window, part) in zip(lesions, voxels_of(lesions, label), strict=True):
-        if (moved := _moved(source, window, part, target, to_source)) and moved[1].any():
+        if (moved := _moved(source, window, part, target, alignment.to_source)) and moved[1].any():
             mask.voxels[moved[0]] |= moved[1]
             numbers[as_point(start(moved[0]) + deepest(moved[1], target.geometry.spacing))] = lesion.number
-    return Carried(mask, numbers)
+    return Carried(mask, numbers, alignment)
 
 
 def _reduced(image: Image, step_mm: float) -> Image:
@@ -82,7 +98,8 @@ def _register(source: Image, target: Image) -> sitk.Euler3DTransform:
     return transform
 
 
-def _check_layout(source: Image, target: Image, transform: sitk.Transform) -> None:
+def _compare(source: Image, target: Image, transform: sitk.Transform) -> bool:
+    """Raises if they differ, and says whether the source shows all of the target's lung."""
     grid = to_itk(target.voxels, target.geometry)
     moved = sitk.GetArrayFromImage(
         sitk.Resample(to_itk(source.voxels, source.geometry), grid, transform, defaultPixelValue=np.nan)
@@ -102,8 +119,9 @@ def _check_layout(source: Image, target: Image, transform: sitk.Transform) -> No
         theirs > ndimage.maximum_filter(ours, 3) + DIFFERENT_HU
     )
     voxel_mm3 = target.geometry.spacing.prod()
-    if count := sum(part.sum() * voxel_mm3 >= DIFFERENT_MM3 for _, part in parts(extra & shared)):
+    if count := len([part for _, part in parts(extra & shared) if part.sum() * voxel_mm3 >= DIFFERENT_MM3]):
         raise InputError(f"it has another layout: the two scans differ in {count} place{'s' * (count > 1)}")
+    return not (lungs & np.isnan(moved)).any()
 
 
 def _moved(

@@ -87,8 +87,8 @@ def plan(workspace: Workspace, model: str, dataset: Dataset, parent: Card | None
     new: dict[str, float] = {}
     old: dict[str, float] = {}
     for member in training:
-        label = authoritative(workspace.labels.current(cases[member.id]))
-        assert label and label.mask
+        if not ((label := authoritative(workspace.labels.current(cases[member.id]))) and label.mask):
+            continue  # It was withdrawn a moment ago.
         weight = weight_for(workspace.labels.agreement(label))
         (old if (member.id, label.mask[:DIGEST_LENGTH]) in learnt else new)[member.id] = weight
 

@@ -66,9 +66,10 @@ class Desk:
         cases.pop(other_than.id if other_than else "", None)
         if not strategy.reopens:
             return [cases[name] for name in selection.available(cases, queue)]
-        # Each label is served once before any is served again, whether or not it was then changed.
+        # Each label is served once before any is served again, and what a reader then submits is no new label.
         reopened = self._workspace.cases.reopened()
-        unseen = [case for name, case in cases.items() if name not in reopened]
+        since = {name: labels[name][FINAL].created - selection.LEASE_SECONDS for name in cases}
+        unseen = [case for name, case in cases.items() if reopened.get(name, 0) < since[name]]
         return unseen or sorted(cases.values(), key=lambda case: reopened[case.id])[:1]
 
     def _choose(self, strategy: Strategy, choices: list[Case]) -> Case:

@@ -6,10 +6,12 @@ from typing import Any
 from lungseg_app import carrying
 from lungseg_app.errors import InputError, naming
 from lungseg_app.imaging import Mask, Modality
+from lungseg_app.imaging.components import parts
 from lungseg_app.lesions import Lesion, measure
 from lungseg_app.models import catalogue
 from lungseg_app.models.catalogue import AUTO
 from lungseg_app.models.model import DEFAULT_SENSITIVITY, Finding, Proposal, Segmenter
+from lungseg_app.models.regions import Patch
 from lungseg_app.store.carries import Carries, Carry
 from lungseg_app.store.cases import Case, Cases
 from lungseg_app.store.labels import FINAL, PROPOSAL, Labels, Revision, authoritative
@@ -72,8 +74,9 @@ class Proposals:
 
     def _kept(self, case: Case, made_by: dict[str, Any]) -> Proposal | None:
         kept = self._labels.current(case).get(PROPOSAL)
-        if not (kept and made_by.items() <= kept.info.items()):
-            return None
+        return self._read(case, kept) if kept and made_by.items() <= kept.info.items() else None
+
+    def _read(self, case: Case, kept: Revision) -> Proposal:
         findings = tuple(Finding(tuple(point), confidence) for point, confidence in kept.info["findings"])
         return Proposal(self._labels.mask(case, kept), findings, kept.info["uncertainty"])
 
@@ -106,7 +109,7 @@ class Proposals:
             if (carry := self.carry(source, label, case)).proposal:
                 made_by = {"model": CARRIED, "label": carry.label}
                 if not (proposal := self._kept(case, made_by)):
-                    proposal = Proposal(self._labels.mask(case, self._labels.numbered(case, carry.proposal)), (), 0.0)
+                    proposal = self._read(case, self._labels.numbered(case, carry.proposal))
                     self._keep(case, proposal, made_by)
                 return proposal
         return None
@@ -124,7 +127,18 @@ class Proposals:
         except InputError as error:
             carry = Carry(source.id, label.drawn_in, None, {}, str(error))
         else:
-            kept = self._keep(target, Proposal(moved.mask, (), 0.0), {"model": CARRIED, "label": label.drawn_in})
+            kept = self._keep(target, self._completed(target, moved), {"model": CARRIED, "label": label.drawn_in})
             carry = Carry(source.id, label.drawn_in, kept.number, moved.numbers)
         self._carries.add(target, carry)
         return carry
+
+    def _completed(self, case: Case, moved: carrying.Carried) -> Proposal:
+        """A label says nothing of lung that its own scan did not show, so there the model is asked."""
+        if moved.alignment.is_whole:
+            return Proposal(moved.mask, (), 0.0)
+        own = self.model(AUTO, case.modality)[1].segment(self._cases.image(case))
+        beyond = tuple(finding for finding in own.findings if not moved.alignment.shows(finding.point))
+        for window, part in parts(own.mask.voxels):
+            if any(Patch(window, part).at(finding.point) for finding in beyond):
+                moved.mask.voxels[window] |= part
+        return Proposal(moved.mask, beyond, own.uncertainty if beyond else 0.0)

@@ -83,9 +83,10 @@ def phantom_studies(workspace: Workspace, cases: Sequence[Case]) -> Iterator[Pha
 def _is_rigid(workspace: Workspace, first: Case, second: Case) -> bool:
     """A patient's follow-up scans are no phantom study."""
     try:
-        return bool(align(workspace.cases.image(first), workspace.cases.image(second)).size)
+        align(workspace.cases.image(first), workspace.cases.image(second))
     except InputError:
         return False
+    return True
 
 
 def write_report(workspace: Workspace, names: Iterable[str], path: Path) -> list[str]:

@@ -1,12 +1,15 @@
+import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from tests.support import ROOT, SAMPLES
+# Test files run side by side, each with the servers that it starts, so none may count on a second core.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
-SHARED = ROOT.parent / "shared" / "data"
+SHARED = Path(__file__).parents[2] / "shared" / "data"
 
 
 @pytest.fixture(scope="session")
@@ -26,7 +29,7 @@ def real(tmp_path_factory):
 @pytest.fixture
 def studies(tmp_path):
     """A working copy of the sample data."""
-    return shutil.copytree(SAMPLES, tmp_path / "studies")
+    return shutil.copytree(Path(__file__).parents[1] / "sample_data", tmp_path / "studies")
 
 
 @pytest.fixture

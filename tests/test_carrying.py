@@ -1,7 +1,6 @@
 """Labelling a phantom once."""
 
 import copy
-import shutil
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from lungseg_app.imaging.files import write_image
 from lungseg_app.lesions import measure
 from lungseg_app.phantoms.ct.chest import Chest, Design
 from lungseg_app.phantoms.ct.scanner import Protocol
-from lungseg_app.store.labels import FINAL
+from lungseg_app.store.labels import FINAL, PROPOSAL
 from lungseg_app.workspace import Workspace
 from tests.support import dice, labelled_folder, phantom, rescanned
 
@@ -67,6 +66,19 @@ def test_the_same_chest_with_one_more_nodule_and_another_chest_are_left_alone(ch
             carry(source, label, measure(source, label), target)
 
 
+def test_lung_that_the_labelled_scan_did_not_show_gets_the_models_marks(scans, tmp_path):
+    (image, truth, nodules), grid = scans[0], scans[0][0].geometry.moved_to((0, 0, 0), (40, *DESIGN.shape[1:]))
+    labelled_folder(
+        tmp_path, {"short": (Image(image.voxels[:40], grid, image.modality), Mask(truth.voxels[:40], grid))}
+    )
+    write_image(image, tmp_path / "long.nrrd")
+    (tmp_path / "cases.csv").write_text("id,patient\nshort,P\nlong,P\n")
+    (workspace := Workspace(tmp_path)).refresh()
+    proposal = workspace.proposals.make(workspace.cases.get("long"))
+    assert proposal.findings and all(finding.point[0] >= 40 for finding in proposal.findings)
+    assert all(proposal.mask.voxels[tuple(np.rint(nodule.centre_mm).astype(int))] for nodule in nodules)
+
+
 def test_a_phantoms_other_scans_open_with_its_label_and_the_report_plots_the_study(scans, tmp_path, lungseg):
     folder = labelled_folder(tmp_path / "studies", {"first": scans[0][:2]})
     for name, image in (("second", scans[1][0]), ("unnamed", scans[2][0]), ("other", phantom()[0])):
@@ -75,8 +87,13 @@ def test_a_phantoms_other_scans_open_with_its_label_and_the_report_plots_the_stu
     workspace = Workspace(folder)
     workspace.refresh()
     second, other, unnamed = map(workspace.cases.get, ("second", "other", "unnamed"))
-    assert [bool(workspace.proposals.make(case).findings) for case in (second, other, unnamed)] == [False, True, True]
-    assert workspace.proposals.make(second, "wi_unetpp").findings
+
+    def maker(case, *model):
+        workspace.proposals.make(case, *model)
+        return workspace.labels.get(case, PROPOSAL).author
+
+    assert list(map(maker, (second, other, unnamed))) == ["carried", "wi_unetpp", "wi_unetpp"]
+    assert maker(second, "wi_unetpp") == "wi_unetpp"
 
     status, out, _ = lungseg("carry", folder, "first")
     assert status == 0 and "unnamed: carried 8 nodules" in out and "other: left alone" in out
@@ -87,4 +104,3 @@ def test_a_phantoms_other_scans_open_with_its_label_and_the_report_plots_the_stu
     assert lungseg("report", folder, "--out", tmp_path / "report.html")[0] == 0
     page = (tmp_path / "report.html").read_text()
     assert "on 3 scans" in page and "2 were carried" in page and "<td>kV: 80<td>8<td>100 %" in page
-    shutil.copy(tmp_path / "report.html", "/tmp/report-phantom.html")

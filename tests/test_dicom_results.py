@@ -133,6 +133,12 @@ def test_segment_writes_the_images_too_for_what_was_not_dicom_and_its_results_be
     assert out.count("to do") == 2 and "seg.dcm: it is a program's result" in out
 
 
+def test_a_users_own_dicom_folder_is_neither_written_to_nor_hidden(lungseg, tmp_path):
+    write_series(sonogram()[0], tmp_path / "dicom", "P")
+    assert "did not make" in lungseg("segment", tmp_path, "--out", tmp_path, "--format", "dicom")[2]
+    assert lungseg("segment", tmp_path, "--out", tmp_path)[0] == 0 and len(discover(tmp_path).sources) == 1
+
+
 def test_a_seg_becomes_a_label_once_and_never_replaces_a_readers(tmp_path):
     result, *_ = written(tmp_path, "ct")
     workspace = Workspace(tmp_path)

@@ -3,13 +3,14 @@
 import csv
 import gzip
 import json
-import shutil
+import re
 
 import numpy as np
 import pytest
 from monai.data import load_decathlon_datalist
 from PIL import Image as Picture
 
+from lungseg_app import api
 from lungseg_app.imaging import Mask
 from lungseg_app.imaging.dicom_writer import write_series
 from lungseg_app.imaging.files import read_image, write_image
@@ -18,7 +19,7 @@ from lungseg_app.lesions import COLUMNS
 from lungseg_app.store.labels import FINAL
 from lungseg_app.workspace import Workspace
 from tests.browser import chromium
-from tests.support import ROOT, frames_image, labelled_folder, phantom, sonogram
+from tests.support import ROOT, SAMPLES, frames_image, labelled_folder, phantom, sonogram
 
 NAME = "Doe Jane"
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -59,7 +60,6 @@ def test_the_report_stands_alone_and_says_who_made_and_approved_each_mask(folder
         text = page.inner_text("body")
     assert f"{MARKUP} ultrasound" in text and "Not approved by a person Proposal: brn v0" in text
     assert "Approved by =reader" in text and "Lung-RADS size" in text and "sizes are in pixels" in text
-    shutil.copy(tmp_path / "report.html", "/tmp/report.html")
 
     assert lungseg("export", folder, "--out", tmp_path / "out")[:2] == (0, f"Wrote 5 cases to {tmp_path / 'out'}\n")
     rows = list(csv.DictReader((tmp_path / "out/lesions.csv").read_text("utf-8-sig").splitlines()))
@@ -119,3 +119,19 @@ def test_bad_orders_are_refused(lungseg, tmp_path, monkeypatch, words, cause):
     monkeypatch.chdir(tmp_path)
     status, _, err = lungseg(*words.split())
     assert status == 1 and cause in err and [path.name for path in tmp_path.iterdir()] == ["studies"]
+
+
+def test_the_manuals_python_example_runs(tmp_path, monkeypatch, capsys):
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/results.md").read_text("utf-8"), re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "sample_data").symlink_to(SAMPLES)
+    exec(example, names := {})
+    assert capsys.readouterr().out.startswith("1 ") and api.measure(names["image"], names["mask"])[0].confidence > 0.5
+    assert np.array_equal(read_mask(tmp_path / "out/nodules.nii.gz", names["image"]).voxels, names["mask"].voxels)
+    for bad in (
+        lambda: api.read(SAMPLES),
+        lambda: api.save(names["mask"], "a.png"),
+        lambda: api.segment(names["image"], studies="none"),
+    ):
+        with pytest.raises(api.InputError):
+            bad()

@@ -46,12 +46,11 @@ def test_the_kept_graph_follows_new_weights_and_a_damaged_one_is_made_again(tmp_
     for seed in (0, 1, 1, 1):
         torch.manual_seed(seed)
         network = torch.nn.Conv2d(1, 1, 3).eval()
-        catalogue.save_network(network, tmp_path / "weights")
         if len(answers) == 3:
             for path in tmp_path.glob("lungseg/*.bin"):
                 path.write_bytes(b"")
         expected = runtime.probabilities(network, sample)
-        runtime.freeze(network, (1, 6, 5), tmp_path / "weights")
+        runtime.freeze(network, (1, 6, 5))
         answers.append(runtime.probabilities(network, sample))
         np.testing.assert_allclose(answers[-1], expected, atol=0.01)
     assert len(list(tmp_path.glob("lungseg/*.xml"))) == 2

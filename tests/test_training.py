@@ -30,8 +30,8 @@ class Threshold:
     def draw(self):
         return Batch(self.inputs, self.inputs > 0, np.ones((len(self.inputs), 1, 1, 1)))
 
-    def review(self, _batch, probability):
-        self.accuracy = np.mean((probability > 0.5) == (self.inputs > 0))
+    def review(self, batch, probability):
+        self.accuracy = np.mean((probability > 0.5) == batch.target)
 
 
 def small_network():

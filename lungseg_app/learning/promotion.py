@@ -83,6 +83,6 @@ class Verdict:
             return "not scored"
         kind = f"case{'s' * (before.cases > 1)}{' of a patient or phantom that it also trained on' * self.own_patients}"
         return (
-            f"Dice {before.dice:.3f} -> {after.dice:.3f}, misses and false marks {before.errors} -> {after.errors}, "
+            f"Dice {before.dice:.3f} to {after.dice:.3f}, misses and false marks {before.errors} to {after.errors}, "
             f"on {before.cases} held-out {kind}"
         )

@@ -52,8 +52,8 @@ def settle(members: Sequence[Member], sides: Mapping[str, bool], learnt: Collect
         if known or any(member.id in learnt for member in group):
             held_out = known == {True}
         else:
-            drawn = held < wanted or not _lot(group[0].patient)[0]
-            held_out = drawn and 2 * (held + len(group)) <= len(members)
+            share = (held + len(group)) / len(members)
+            held_out = share <= 1 / 2 if held < wanted else share <= 1 / 3 and not _lot(group[0].patient)[0]
             held += held_out * len(group)
         for member in group:
             everything.setdefault(member.names[0], held_out)

@@ -10,7 +10,8 @@ from lungseg_app.imaging.components import Window, block, depth, size, start, wi
 from lungseg_app.imaging.orientation import Axial
 from lungseg_app.lesions import bands, shapes
 
-SOLID_HU, GROUND_GLASS_HU = -300, -400
+# A nodule is solid if half of its interior is above the first, and part-solid if a seventh is above the second.
+SOLID_HU, CORE_HU = -250, -300
 # Solid nodules are soft tissue. A small one's own voxels say less about that than blur and the kernel's overshoot.
 TISSUE_HU = (20, 90)
 BLUR_MM = 1.8
@@ -49,7 +50,7 @@ def describe(image: Image, window: Window, part: np.ndarray) -> tuple[float, Fig
     inside[block(start(window) - start(around), size(window))] = part
 
     depths = depth(inside, spacing)
-    core = values[depths >= min(1.01 * spacing.min() + 0.5, depths.max())]
+    core = values[depths >= min(max(BLUR_MM, 1.01 * spacing.max()), 0.6 * depths.max())]
     mask_volume = float(np.count_nonzero(part) * voxel_mm3)
     texture = _texture(core, np.cbrt(6 * mask_volume / np.pi), spacing)
     volume = float(_filled(values, inside, spacing, core) * voxel_mm3) if texture == "solid" else mask_volume
@@ -83,11 +84,11 @@ def describe(image: Image, window: Window, part: np.ndarray) -> tuple[float, Fig
 
 def _texture(core: np.ndarray, diameter_mm: float, spacing: np.ndarray) -> str:
     # A nodule not much thicker than a slice is mixed with lung throughout, so it looks fainter than it is.
-    fading = np.clip(diameter_mm / (1.2 * spacing.max() + 3.5), 0.6, 1)
+    fading = np.clip(diameter_mm / (1.2 * spacing.max() + 3.5), 0.5, 1)
     values = -850 + (core + 850) / fading
     if np.median(values) > SOLID_HU:
         return "solid"
-    return "part-solid" if np.quantile(values, 0.85) > GROUND_GLASS_HU + 100 else "ground-glass"
+    return "part-solid" if np.quantile(values, 0.85) > CORE_HU else "ground-glass"
 
 
 def _filled(values: np.ndarray, inside: np.ndarray, spacing: np.ndarray, core: np.ndarray) -> float:

@@ -37,7 +37,7 @@ def build(card: Card, folder: Path | None) -> Segmenter:
         if folder and card.steps(name):
             with blaming(f"{folder.name}/{name}.safetensors"):
                 network.load_state_dict(load_file(folder / f"{name}.safetensors"))
-            freeze(network, model.input_shapes[name], folder / f"{name}.safetensors")
+            freeze(network, model.input_shapes[name])
         place(network)
     return model
 

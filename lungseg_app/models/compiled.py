@@ -44,8 +44,8 @@ def precision() -> str:
 class Compiled:
     """``shape`` is that of one sample, with ``ANY`` for a free axis. The weights must not change afterwards."""
 
-    def __init__(self, network: nn.Module, shape: tuple[int, ...], weights: Path | None = None) -> None:
-        self._network, self._shape, self._weights = network, shape, weights
+    def __init__(self, network: nn.Module, shape: tuple[int, ...]) -> None:
+        self._network, self._shape = network, shape
         self._model: Any = None
         self._idle: list[Any] = []
 
@@ -71,10 +71,10 @@ class Compiled:
         return self._model
 
     def _graph(self) -> Any:
-        if self._weights is None:
-            return traced(self._network, self._shape)
         key = hashlib.sha256(repr((openvino().__version__, self._shape, self._network)).encode())
-        for path in (self._weights, *sorted(Path(__file__).parent.rglob("*.py"))):
+        for tensor in self._network.state_dict().values():
+            key.update(tensor.numpy().tobytes("A"))
+        for path in sorted(Path(__file__).parent.rglob("*.py")):
             key.update(path.read_bytes())
         kept = user_cache_path("lungseg") / f"{key.hexdigest()[:24]}.xml"
         # The cache only saves a second, so a folder that is missing, damaged or read-only does no harm.

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -45,10 +44,10 @@ def place(network: nn.Module) -> nn.Module:
     return network.eval()
 
 
-def freeze(network: nn.Module, shape: tuple[int, ...], weights: Path | None = None) -> None:
+def freeze(network: nn.Module, shape: tuple[int, ...]) -> None:
     """Promise that the weights stay as they are until ``thaw``, so that a CPU may run a compiled copy."""
     if device().type == "cpu":
-        vars(network)["compiled"] = Compiled(network, shape, weights)
+        vars(network)["compiled"] = Compiled(network, shape)
 
 
 def thaw(network: nn.Module) -> None:

@@ -69,7 +69,7 @@ class PacsSource:
         return name in self._entries and self._entries[name].is_waiting
 
     def look(self) -> None:
-        """What was listed stays listed while the PACS is down, and what was copied stays for good."""
+        """What was listed stays listed while the PACS is down, and a copy that was deleted is fetched again."""
         with self._listing:
             try:
                 found = list(self._search())
@@ -82,7 +82,8 @@ class PacsSource:
                 entries = {name: entry for name, entry in self._entries.items() if entry.fetched is not None}
                 for entry in found:
                     old = known.get((entry.series, entry.instance), entry)
-                    entries[old.id] = replace(entry, id=old.id, fetched=old.fetched)
+                    is_here = old.fetched is not None and (self._database.studies / old.id).exists()
+                    entries[old.id] = replace(entry, id=old.id, fetched=old.fetched if is_here else None)
                 self._record([entry for name, entry in entries.items() if entry != self._entries.get(name)])
                 self._database.run_many(
                     "DELETE FROM pacs_cases WHERE id = ?", [(n,) for n in self._entries.keys() - entries]

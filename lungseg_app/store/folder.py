@@ -20,10 +20,11 @@ from lungseg_app.store.table import NAME, Row, read_table
 FINAL_LABELS = Path("labels", "final")
 # Left in a folder of results, whose masks and overlays are then never taken for cases.
 RESULTS_MARKER = ".lungseg-results"
+# Users' own folders are often called dicom, so that of the results has a mark of its own.
+DICOM_MARKER = ".lungseg-dicom"
 # By folder and file name: its signature when its header was read, and what that said.
 Headers = dict[str, dict[str, list[str]]]
 _SLICE, _WHOLE, _SEGMENTATION = "slice", "whole", "segmentation"
-RESULT_FOLDERS = ("masks", "overlays", "dicom")
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,8 @@ def _stem(path: Path) -> str:
 
 def _folders(root: Path) -> Iterator[list[Path]]:
     for folder, children, names in os.walk(root):
-        skipped = ("labels", "__MACOSX", *(RESULT_FOLDERS if RESULTS_MARKER in names else ()))
+        skipped = ("labels", "__MACOSX", *(("masks", "overlays") if RESULTS_MARKER in names else ()))
+        skipped += ("dicom",) * ("dicom" in children and Path(folder, "dicom", DICOM_MARKER).exists())
         children[:] = sorted(name for name in children if name[0] != "." and name not in skipped)
         yield [Path(folder, name) for name in sorted(names) if name[0] != "."]
 

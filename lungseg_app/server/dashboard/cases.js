@@ -36,10 +36,12 @@ async function history(label, mayRestore) {
     await call('POST', '/datastore/label/restore', { label, revision });
     await history(label, mayRestore);
   };
-  const rows = revisions.toReversed().map(({ revision, time, author, tag, state }) => [
-    ...[String(revision), when(time), author, tag, state],
-    mayRestore && state === 'earlier' && button('Restore', restore(revision)),
-  ]);
+  const rows = revisions
+    .toReversed()
+    .map(({ revision, time, author, tag, state }) => [
+      ...[String(revision), when(time), author, tag, state],
+      mayRestore && state === 'earlier' && button('Restore', restore(revision)),
+    ]);
   $('#history h2').textContent = label;
   $('#history > div').replaceChildren(
     rows.length ? table(['Revision', 'Time', 'Author', 'Tag', 'State', ''], rows) : note('Nothing has been submitted.'),

@@ -29,7 +29,8 @@ async function refresh() {
   show('#progress', state.progress, progress);
   show('#annotators', state.annotators, annotators);
   show('#training', { run: state.training, admin }, training);
-  show('#models', [state.models, admin, busy], () => state.models.map((each) => model(each, admin, busy)));
+  const models = state.models.toReversed();
+  show('#models', [models, admin, busy], () => models.map((each) => model(each, admin, busy)));
   show('#problems', state.problems ?? [], (lines) => lines.slice(0, 500).map((line) => element('li', line)));
   $('#unusable').hidden = !state.problems?.length;
   $('#automatic').hidden = !admin;

@@ -39,12 +39,16 @@ function curve({ curve: points }) {
 }
 
 export function model({ name, modality, new_labels: fresh, versions }, admin, busy) {
-  const rows = versions.toReversed().map(({ number, parent, created, verdict, state }) => [
-    `v${number}`,
-    state === 'live' ? element('strong', state) : state,
-    [verdict, ...(created ? [note(when(1000 * created) + (parent === null ? '' : `, from v${parent}`))] : [])],
-    admin && state !== 'live' && button('Promote', () => call('POST', `/versions/${name}/promote`, { version: number })),
-  ]);
+  const rows = versions
+    .toReversed()
+    .map(({ number, parent, created, verdict, state }) => [
+      `v${number}`,
+      state === 'live' ? element('strong', state) : state,
+      [verdict, ...(created ? [note(when(1000 * created) + (parent === null ? '' : `, from v${parent}`))] : [])],
+      admin &&
+        state !== 'live' &&
+        button('Promote', () => call('POST', `/versions/${name}/promote`, { version: number })),
+    ]);
   const buttons = [
     button('Retrain', () => call('POST', `/train/${name}`), { className: 'main', disabled: busy }),
     button('Roll back', () => call('POST', `/versions/${name}/roll-back`), { disabled: versions[0].state === 'live' }),

@@ -11,7 +11,11 @@ export const note = (text) => element('p', text, { className: 'note' });
 export const when = (time) => new Date(time).toLocaleString([], { dateStyle: 'medium', timeStyle: 'short' });
 
 export function table(header, rows) {
-  const row = (tag, cells) => element('tr', cells.map((cell) => element(tag, cell)));
+  const row = (tag, cells) =>
+    element(
+      'tr',
+      cells.map((cell) => element(tag, cell)),
+    );
   return element('table', [row('th', header), ...rows.map((cells) => row('td', cells))]);
 }
 
@@ -26,7 +30,8 @@ export async function call(method, path, query = {}) {
     throw new Error(SILENT);
   });
   const body = await reply.json().catch(() => ({}));
-  if (!reply.ok) throw new Error(typeof body.detail === 'string' ? body.detail : `The server answered ${reply.status}.`);
+  if (!reply.ok)
+    throw new Error(typeof body.detail === 'string' ? body.detail : `The server answered ${reply.status}.`);
   return body;
 }
 

@@ -14,7 +14,7 @@ from lungseg_app.imaging import Modality
 from lungseg_app.learning.selection import DEFAULT
 from lungseg_app.results import result_of
 from lungseg_app.server.routes import App, Caller
-from lungseg_app.thumbnails import thumbnail_file
+from lungseg_app.thumbnails import thumbnail_of
 
 router = APIRouter()
 _FILES = {path.name: path for path in (Path(__file__).parents[1] / "dashboard").iterdir()}
@@ -54,10 +54,10 @@ def cases(
 
 
 @router.get("/dashboard/thumbnail")
-def thumbnail(app: App, image: str) -> FileResponse:
+def thumbnail(app: App, image: str) -> Response:
     with _drawing:
-        path = thumbnail_file(app.workspace, app.workspace.cases.get(image))
-    return FileResponse(path, headers={"Cache-Control": "private, no-cache"})
+        picture = thumbnail_of(app.workspace, app.workspace.cases.get(image))
+    return Response(picture, media_type="image/jpeg", headers={"Cache-Control": "no-store"})
 
 
 @router.get("/report")
