@@ -176,7 +176,7 @@ def test_the_list_jumps_to_a_lesion_and_deletes_it(viewer):
 
 def test_edits_survive_a_failed_submit_and_leaving_asks_first(viewer, server):
     page, asked = viewer.page, []
-    page.goto(server.url)
+    page.goto(f"{server.url}/ohif/")
     page.get_by_text("spare").first.click()
     page.get_by_text("Lung lesions").click()
     viewer.settled()

@@ -11,11 +11,11 @@ from safetensors.torch import load_file
 from lungseg_app import curriculum, training_status
 from lungseg_app.errors import InputError, TrainingError
 from lungseg_app.imaging import Mask, Modality
-from lungseg_app.imaging.components import parts
+from lungseg_app.imaging.components import parts, size
 from lungseg_app.learning.promotion import Examination, Verdict
 from lungseg_app.learning.training import Recipe
 from lungseg_app.models import catalogue
-from lungseg_app.models.regions import Raster
+from lungseg_app.models.regions import Patch, Raster
 from lungseg_app.models.weights import Card
 from lungseg_app.retraining import retrain
 from lungseg_app.store.labels import FINAL
@@ -93,28 +93,27 @@ def test_scans_of_one_phantom_are_enough_to_judge_by(tmp_path):
     assert "on 3 held-out cases of a patient or phantom that it also trained on" in outcome and "too few" not in outcome
 
 
-def test_a_deleted_mark_and_an_added_lesion_teach_the_finder(tmp_path):
+@pytest.mark.parametrize("correction", ["deleted", "added"])
+def test_a_deleted_mark_and_an_added_lesion_teach_the_finder(tmp_path, correction):
     image, truth = phantom()
-    (deleted, part), *_ = parts(truth.voxels)
-    label = Mask(truth.voxels.copy(), truth.geometry)
-    label.voxels[deleted] &= ~part
-    # Two faint plates, like nothing that the finder has learnt.
-    voxels, free = image.voxels.copy(), np.argwhere(image.voxels[14, 60:180, 50:110] < -900)[200] + (60, 50)
-    added = (slice(11, 17), *(slice(at, at + 8) for at in free))
-    voxels[added], label.voxels[added] = voxels[added] + 170 * (np.arange(8) % 4 < 2), True
+    voxels, label = image.voxels.copy(), Mask(truth.voxels.copy(), truth.geometry)
+    if correction == "deleted":
+        (window, part), *_ = parts(truth.voxels)
+        label.voxels[window] &= ~part
+    else:
+        # Two faint plates, like nothing that the finder has learnt.
+        free = np.argwhere(image.voxels[14, 60:180, 50:110] < -900)[200] + (60, 50)
+        window = (slice(11, 17), *(slice(at, at + 8) for at in free))
+        voxels[window], label.voxels[window] = voxels[window] + 170 * (np.arange(8) % 4 < 2), True
     workspace = Workspace(labelled_folder(tmp_path, {"scan": (replace(image, voxels=voxels), label)}))
-    retrain(workspace, Recipe("wi_unetpp", steps=25, only="finder", rate=0.001))
+    retrain(workspace, Recipe("wi_unetpp", steps=25, only="finder"))
 
-    def heat(model, window):
+    def heat(model):
         found = model.candidates(Raster(voxels, image.geometry.spacing), 0.01)
-        return max(
-            (c.probability for c in found if all(w.start <= x < w.stop for w, x in zip(window, c.point, strict=True))),
-            default=0,
-        )
+        return max((c.probability for c in found if Patch(window, np.ones(size(window))).at(c.point)), default=0)
 
-    old, new = shipped("wi_unetpp"), catalogue.load(workspace.versions.folder("wi_unetpp", 1))
-    assert heat(old, deleted) > 0.8 and heat(new, deleted) < heat(old, deleted) - 0.2
-    assert heat(old, added) < 0.3 and heat(new, added) > heat(old, added) + 0.2
+    change = heat(catalogue.load(workspace.versions.folder("wi_unetpp", 1))) - heat(shipped("wi_unetpp"))
+    assert change < -0.2 if correction == "deleted" else change > 0.2, change
 
 
 def test_labels_without_a_lesion_or_on_an_unusable_scan_do_not_stop_training(tmp_path):

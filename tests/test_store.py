@@ -299,7 +299,7 @@ def test_a_backup_restores_every_revision_version_and_user(folder, tmp_path_fact
     elsewhere = tmp_path_factory.mktemp("restored")
     shutil.unpack_archive(archive, elsewhere, filter="data")
     restored = opened(elsewhere)
-    assert np.array_equal(current(restored), shifted(2).voxels) and restored.model("brn", None)[0] == 1
+    assert np.array_equal(current(restored), shifted(2).voxels) and restored.proposals.model("brn", None)[0] == 1
     assert Users(restored.database).holding(cookie_for(secret)).name == "reader"
     listing = lungseg("labels", elsewhere, "a", "--restore", first.number)[1].splitlines()
     assert [line.split()[-1] for line in listing] == ["(earlier)", "(earlier)", "(current)"]

@@ -160,7 +160,6 @@ def test_a_browser_swaps_the_address_for_a_cookie_and_submits_under_its_users_na
             viewer.page.url == f"{server.url}/" and cookie["httpOnly"] and cookie["value"] not in server.prefixes["two"]
         )
         viewer.page.get_by_text("browsed").first.click()
-        viewer.page.get_by_text("Lung lesions").click()
         viewer.settled()
         viewer.press("s")
     assert call(server, "one", "GET", "/datastore/label/info?label=browsed&tag=final").json()["author"] == "two"
