@@ -27,7 +27,7 @@ from lungseg_app.models.model import Segmenter
 from lungseg_app.models.weights import Card
 
 PACKS = {"brn": "breast_lesions", "wi_unetpp": "nodule_crops"}
-BUDGETS, POOL, TEST = (8, 16, 32), 120, 100
+BUDGETS = (8, 16, 32)
 NAMES = ("combined", "uncertainty", "diversity", "random", "foreground-aware random")
 
 
@@ -90,6 +90,8 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds the unpacked data sets")
     parser.add_argument("weights", type=Path)
     parser.add_argument("--steps", type=int, default=25, help="for each network in each round")
+    parser.add_argument("--pool", type=int, default=120, help="cases to choose from")
+    parser.add_argument("--test", type=int, default=100, help="cases to score on")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--pictures", type=Path, default=Path("docs/images"))
     options = parser.parse_args()
@@ -99,10 +101,10 @@ def main() -> None:
         parser.error(f"these weights have seen {pack}")
     cases = read_dataset(options.data / f"{pack}_train").cases
     test = [pair for case in read_dataset(options.data / f"{pack}_val").cases if (pair := case.read())[1].voxels.any()]
-    test = [test[n] for n in np.random.default_rng(0).permutation(len(test))[:TEST]]
+    test = [test[n] for n in np.random.default_rng(0).permutation(len(test))[: options.test]]
     start, results = mean_dice(first, test), {name: [] for name in NAMES}
     for seed in range(options.seeds):
-        pool = [cases[n] for n in np.random.default_rng(seed).permutation(len(cases))[:POOL]]
+        pool = [cases[n] for n in np.random.default_rng(seed).permutation(len(cases))[: options.pool]]
         seen, recipe = (
             [look(first, case) for case in pool],
             Recipe(card.model, steps=options.steps, rate=GENTLE_RATE, seed=seed),

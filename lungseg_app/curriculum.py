@@ -1,17 +1,23 @@
 """What one retraining run learns from, and what it is judged on."""
 
+import math
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
-from lungseg_app.imaging import Image, Mask, Modality
+import numpy as np
+
+from lungseg_app.imaging import Geometry, Image, Mask, Modality
 from lungseg_app.learning import split
 from lungseg_app.learning.dataset import Dataset, Labelled
-from lungseg_app.learning.preparing import DIGEST_LENGTH
+from lungseg_app.learning.preparing import DIGEST_LENGTH, MAX_READERS
 from lungseg_app.learning.training import Recipe
 from lungseg_app.models import catalogue
 from lungseg_app.models.weights import Card
+from lungseg_app.phantoms.ct import scanner
+from lungseg_app.phantoms.ct.chest import Chest, Design
 from lungseg_app.phantoms.ultrasound.simulator import Simulator
 from lungseg_app.store.cases import Case
 from lungseg_app.store.labels import authoritative
@@ -20,7 +26,7 @@ from lungseg_app.workspace import Workspace
 # A label that the proposal missed altogether is drawn this much more often than one that was accepted as it was.
 CORRECTED_WEIGHT = 4.0
 UNKNOWN_AGREEMENT = 0.7
-REPLAY_SHARE, REHEARSAL_SHARE, REHEARSED = 1 / 3, 1 / 4, 240
+REPLAY_SHARE, REHEARSAL_SHARE = 1 / 3, 1 / 3
 # Reading takes time: the most cases, and slices or frames, that are replayed for each minute and that are examined.
 REPLAYED, EXAMINED = (300, 1200), (40, 1200)
 
@@ -55,22 +61,34 @@ def weight_for(agreement: float | None) -> float:
 
 
 def rehearsal(recipe: Recipe, datasets: Sequence[Dataset]) -> list[Dataset]:
-    """Simulated lung, which the ultrasound model learnt from, so that a site's few frames do not displace it."""
-    if catalogue.kind_named(recipe.model).modality is not Modality.ULTRASOUND:
-        return []
-    count = min(REHEARSED, 4 * (recipe.steps or REHEARSED))
-    cases = [Labelled(str(n), "", partial(_simulated, (recipe.seed, n))) for n in range(count)]
+    """Simulated lesions of many kinds, so that a site's few do not displace all that the model knew."""
+    simulate, most = _REHEARSED[catalogue.kind_named(recipe.model).modality]
+    count = math.ceil(most * min(1.0, (recipe.steps or math.inf) / 60))
+    cases = [Labelled(str(n), "", partial(simulate, (recipe.seed, n))) for n in range(count)]
     others = sum(each.share or len(each.cases) ** 0.5 for each in datasets if each.cases)
     share = others * REHEARSAL_SHARE / (1 - REHEARSAL_SHARE)
-    return [Dataset("rehearsal", cases, share, origin="lungseg simulate ultrasound")] if others else []
+    return [Dataset("rehearsal", cases, share, origin="lungseg simulate")] if others else []
 
 
-def _simulated(seed: tuple[int, int]) -> tuple[Image, Mask]:
+def _frame(seed: tuple[int, int]) -> tuple[Image, Mask]:
     return Simulator().clip(seed).labelled()
 
 
-def members(workspace: Workspace, cases: Iterable[Case]) -> list[split.Member]:
-    return [split.Member(case.id, case.source.patient, case.digest, workspace.sides.likeness(case)) for case in cases]
+def _slab(seed: tuple[int, int]) -> tuple[Image, Mask]:
+    """Nodules from ground glass to solid, in thicker slices than a phantom study's."""
+    design, rng = Design(10, (4, 20), (-750, 100), 1.0, 1.5, 36), np.random.default_rng(seed)
+    chest, geometry = Chest(design, rng), Geometry.upright(design.shape, design.spacing)
+    voxels = scanner.scan(chest.hounsfield, design.spacing, scanner.Protocol(), rng)
+    return Image(voxels, geometry, Modality.CT), Mask(chest.fractions >= 0.5, geometry)
+
+
+_REHEARSED = {Modality.ULTRASOUND: (_frame, 240), Modality.CT: (_slab, 6)}
+
+
+def members(workspace: Workspace, cases: Collection[Case]) -> list[split.Member]:
+    with ThreadPoolExecutor(MAX_READERS) as readers:
+        likenesses = readers.map(workspace.sides.likeness, cases)
+        return [split.Member(c.id, c.source.patient, c.digest, like) for c, like in zip(cases, likenesses, strict=True)]
 
 
 def plan(workspace: Workspace, model: str, dataset: Dataset, parent: Card | None, minutes: float) -> Curriculum:

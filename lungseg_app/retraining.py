@@ -19,7 +19,7 @@ from lungseg_app.learning.dataset import Dataset
 from lungseg_app.learning.preparing import unused
 from lungseg_app.learning.promotion import Examination, Verdict, examine
 from lungseg_app.learning.split import MIN_HELD_OUT
-from lungseg_app.learning.training import DEFAULT_MINUTES, Recipe, Report, rate_for, train
+from lungseg_app.learning.training import DEFAULT_MINUTES, Recipe, Report, train
 from lungseg_app.models import catalogue, cluster
 from lungseg_app.models.weights import Card
 from lungseg_app.training_status import DONE, FAILED, STOPPED, UNCHANGED, Status
@@ -113,8 +113,8 @@ class _Run:
     def _filled_in(self, recipe: Recipe, datasets: Sequence[Dataset], before: Examination) -> Recipe:
         if recipe.from_scratch:
             return recipe
-        if not recipe.rate and before.cases >= MIN_HELD_OUT:
-            recipe = replace(recipe, rate=rate_for(recipe.model, before.dice))
+        if before.cases >= MIN_HELD_OUT:
+            recipe = replace(recipe, dice=before.dice)
         if recipe.steps:
             return recipe
         # A handful of labels would be learnt by heart, at the cost of all else, well within the time.

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from lungseg_app import curriculum, training_status
 from lungseg_app.errors import InputError, TrainingError
 from lungseg_app.imaging import Mask, Modality
-from lungseg_app.imaging.components import parts, size
+from lungseg_app.imaging.components import size
 from lungseg_app.learning.promotion import Examination, Verdict
 from lungseg_app.learning.training import Recipe
 from lungseg_app.models import catalogue
@@ -97,14 +97,11 @@ def test_scans_of_one_phantom_are_enough_to_judge_by(tmp_path):
 def test_a_deleted_mark_and_an_added_lesion_teach_the_finder(tmp_path, correction):
     image, truth = phantom()
     voxels, label = image.voxels.copy(), Mask(truth.voxels.copy(), truth.geometry)
-    if correction == "deleted":
-        (window, part), *_ = parts(truth.voxels)
-        label.voxels[window] &= ~part
-    else:
-        # Two faint plates, like nothing that the finder has learnt.
-        free = np.argwhere(image.voxels[14, 60:180, 50:110] < -900)[200] + (60, 50)
-        window = (slice(11, 17), *(slice(at, at + 8) for at in free))
-        voxels[window], label.voxels[window] = voxels[window] + 170 * (np.arange(8) % 4 < 2), True
+    free = np.argwhere(image.voxels[14, 60:180, 50:110] < -900)[200] + (60, 50)
+    window = (slice(11, 17), *(slice(at, at + 8) for at in free))
+    # The finder marks a faint block, and misses two faint plates.
+    voxels[window] += np.int16(110 if correction == "deleted" else 170 * (np.arange(8) % 4 < 2))
+    label.voxels[window] = correction == "added"
     workspace = Workspace(labelled_folder(tmp_path, {"scan": (replace(image, voxels=voxels), label)}))
     retrain(workspace, Recipe("wi_unetpp", steps=25, only="finder"))
 
@@ -113,6 +110,7 @@ def test_a_deleted_mark_and_an_added_lesion_teach_the_finder(tmp_path, correctio
         return max((c.probability for c in found if Patch(window, np.ones(size(window))).at(c.point)), default=0)
 
     change = heat(catalogue.load(workspace.versions.folder("wi_unetpp", 1))) - heat(shipped("wi_unetpp"))
+    assert heat(shipped("wi_unetpp")) > 0.5 or correction == "added"
     assert change < -0.2 if correction == "deleted" else change > 0.2, change
 
 

@@ -24,11 +24,11 @@ def thumbnail(image: Image, side: int = SIDE) -> np.ndarray:
 def likeness(image: Image) -> np.ndarray:
     """Two copies' likenesses have a dot product above ``SAME``.
 
-    Ultrasound is copied by resizing and compressing. CT is only converted and reoriented, which keeps its histogram,
+    Ultrasound is copied by resizing and compressing. CT is only converted and reoriented, which keeps its sums,
     while two scans of one phantom would pass for copies by any thumbnail.
     """
     if image.modality is Modality.ULTRASOUND:
         return thumbnail(image)
-    counts = sum(np.bincount(section.ravel().view(np.uint16), minlength=1 << 16) for section in image.voxels)
-    bits = np.unpackbits(np.frombuffer(hashlib.shake_128(np.asarray(counts).tobytes()).digest(SIDE**2 // 8), np.uint8))
+    sums = (int(image.voxels.sum(dtype=np.int64)), np.count_nonzero(image.voxels > -500), image.voxels.size)
+    bits = np.unpackbits(np.frombuffer(hashlib.shake_128(repr(sums).encode()).digest(SIDE**2 // 8), np.uint8))
     return (2 * bits.astype(np.float32) - 1) / SIDE

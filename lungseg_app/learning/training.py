@@ -39,7 +39,10 @@ Report = Callable[[str, float, float], None]
 
 @dataclass(frozen=True)
 class Recipe:
-    """``minutes`` are split evenly among the networks, and ``steps`` are for each. The first limit met ends a run."""
+    """``minutes`` are split evenly among the networks, and ``steps`` are for each. The first limit met ends a run.
+
+    ``dice`` is how well the parent does on such cases. The lower, the more it has to learn and the less to forget.
+    """
 
     model: str
     minutes: float | None = None
@@ -50,6 +53,7 @@ class Recipe:
     rate: float | None = None
     seed: int = 0
     command: str = ""
+    dice: float = 1.0
 
     def __post_init__(self) -> None:
         variants = catalogue.kind_named(self.model).variants
@@ -58,11 +62,6 @@ class Recipe:
         for name, value in (("minutes", self.minutes), ("steps", self.steps), ("rate", self.rate)):
             if value is not None and not 0 < value < math.inf:
                 raise InputError(f"expected {name} above 0, got {value}")
-
-
-def rate_for(model: str, dice: float) -> float:
-    """A model that does badly on a site's images has much to learn, and one that does well has much to forget."""
-    return round(float(np.interp(dice, (0.5, 0.9), catalogue.kind_named(model).retraining_rates)), 5)
 
 
 def train(
@@ -102,7 +101,9 @@ def train(
             new = not card.steps(name)
             if new:
                 model.prepare_from_scratch(name)
-            rate = recipe.rate or (SCRATCH_RATE if new else model.retraining_rates[1])
+            rate = recipe.rate or (
+                SCRATCH_RATE if new else float(np.interp(recipe.dice, (0.5, 0.9), model.retraining_rates[name]))
+            )
             share = 60 * (recipe.minutes or (math.inf if recipe.steps else DEFAULT_MINUTES)) / len(names)
             left = cluster.gathered(deadline - time.monotonic())[0] / (len(names) - position)
             gentle = not new and rate <= GENTLE_RATE

@@ -53,8 +53,8 @@ class Segmenter(ABC):
     name: ClassVar[str]
     modality: ClassVar[Modality]
     variants: ClassVar[dict[str, dict[str, Any]]]
-    # The learning rates for retraining a model that does badly on a site's images, and one that does well.
-    retraining_rates: ClassVar[tuple[float, float]]
+    # Each network's rate for retraining a model that does badly on a site's images, and one that does well.
+    retraining_rates: ClassVar[dict[str, tuple[float, float]]]
     networks: dict[str, nn.Module]
     input_shapes: dict[str, tuple[int, ...]]
     # Tells one trained state from every other, also when an upgrade ships new weights.

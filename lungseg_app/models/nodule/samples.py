@@ -149,5 +149,5 @@ class FinderLesson:
         return missed + 1.5 * torch.topk(false, 8, dim=1).values.mean() + 10 * false.mean()
 
     def review(self, batch: Batch, probability: np.ndarray) -> None:
-        fooled = (probability * (batch.target == 0) * (batch.weight > 0)).max(axis=(1, 2, 3, 4)) > 0.5
+        fooled = (probability * (batch.target[:, :1] == 0) * (batch.weight > 0)).max(axis=(1, 2, 3, 4)) > 0.5
         self._hard.extend(place for place, wrong in zip(batch.notes, fooled, strict=True) if wrong)

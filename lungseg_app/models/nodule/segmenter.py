@@ -1,5 +1,6 @@
 """The CT model: lungs, finder, then WI-U-Net++ on each candidate."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -20,18 +21,19 @@ from lungseg_app.models.nodule.enhancement import enhance
 from lungseg_app.models.nodule.finder import LIMITS_HU, Candidate, FinderNetwork, find, finder_input
 from lungseg_app.models.nodule.lungs import check_hounsfield, lung_mask
 from lungseg_app.models.nodule.network import WIUNetPlusPlus
+from lungseg_app.models.nodule.retuning import SURE, RetuningLesson
 from lungseg_app.models.outline_lesson import OutlineLesson
 from lungseg_app.models.outlining import Crop, Framing, Outline, Outliner
 from lungseg_app.models.prompts import Point, Prompt, as_point
 from lungseg_app.models.regions import Patch, Raster, Region
-from lungseg_app.models.runtime import crops_at_once, pooled
+from lungseg_app.models.runtime import crops_at_once, freeze, pooled
 
 PICTURE_CHANNELS = 5
 MAX_CANDIDATES = 300
 # The cut that gives the best expected Dice is half of that Dice, which matters for lesions that are mostly border.
 CUT = 0.42
-SURE = 0.65
 FEATURE_VOXELS = 24
+WHOLE_SCAN_SITES, MAX_SEARCHED = 5000, 8
 
 _COMMON = {
     "finder": {"widths": [16, 32, 64], "step_mm": 1.0},
@@ -43,8 +45,8 @@ _COMMON = {
 class NoduleSegmenter(Segmenter):
     name = "wi_unetpp"
     modality = Modality.CT
-    # No real nodule can be shipped to rehearse, so only a low rate keeps them from being forgotten.
-    retraining_rates = (3e-4, 2e-4)
+    # No real nodule can be shipped to rehearse, so only a low rate keeps the outliner from forgetting them.
+    retraining_rates: ClassVar = {"finder": (1e-3, 4e-4), "outliner": (3e-4, 2e-4)}
     variants: ClassVar = {
         "3d": _COMMON | {"outliner": {"dims": 3, "widths": [32, 48, 64, 64, 32], "stride": 2, "detail_width": 16}},
         "2d": _COMMON | {"outliner": {"dims": 2, "widths": [32, 48, 64, 96, 128], "stride": 1, "detail_width": 16}},
@@ -127,9 +129,17 @@ class NoduleSegmenter(Segmenter):
         yield scan, axial.turn(mask.voxels), sites
 
     def lesson(self, network: str, groups: Sequence[Group], rng: np.random.Generator) -> Lesson:
+        step_mm = self.settings["finder"]["step_mm"]
+        for group in groups:
+            # Searching a whole scan takes a second, so only the most corrected ones are.
+            scans = sorted((e for e in group.examples if len(e.sites) > WHOLE_SCAN_SITES), key=lambda e: -e.weight)
+            self._marked |= {scan: ([], []) for scan in scans[MAX_SEARCHED:]}
+        if network == "finder" and network in self.untrained:
+            return samples.FinderLesson(groups, step_mm, lambda _: [], rng)
         if network == "finder":
-            mistakes = (lambda _: []) if network in self.untrained else self._mistakes
-            return samples.FinderLesson(groups, self.settings["finder"]["step_mm"], mistakes, rng)
+            earlier = copy.deepcopy(self._finder)
+            freeze(earlier, self.input_shapes[network])
+            return RetuningLesson(groups, step_mm, self._mistakes, rng, earlier)
         return OutlineLesson(self.outliner, groups, samples.view, self._decoys, rng)
 
     def _marks(self, example: Example) -> tuple[list[Candidate], list[Window]]:

@@ -44,7 +44,7 @@ _COMMON = {
 class SubpleuralSegmenter(Segmenter):
     name = "brn"
     modality = Modality.ULTRASOUND
-    retraining_rates = (1.5e-3, 4e-4)
+    retraining_rates: ClassVar = {"global": (1.5e-3, 4e-4), "local": (1.5e-3, 4e-4)}
     variants: ClassVar = {encoder: _COMMON | {"encoder": encoder} for encoder in ("resnet18", "vgg16")}
 
     def __init__(self, settings: dict[str, Any]) -> None:
