@@ -103,7 +103,7 @@ def test_a_deleted_mark_and_an_added_lesion_teach_the_finder(tmp_path, correctio
     voxels[window] += np.int16(110 if correction == "deleted" else 170 * (np.arange(8) % 4 < 2))
     label.voxels[window] = correction == "added"
     workspace = Workspace(labelled_folder(tmp_path, {"scan": (replace(image, voxels=voxels), label)}))
-    retrain(workspace, Recipe("wi_unetpp", steps=25, only="finder"))
+    retrain(workspace, Recipe("wi_unetpp", steps=25 if correction == "deleted" else 80, only="finder"))
 
     def heat(model):
         found = model.candidates(Raster(voxels, image.geometry.spacing), 0.01)

@@ -18,6 +18,7 @@ from lungseg_app.imaging.files import write_image
 from lungseg_app.learning.loop import Schedule, Step, fit, mixed_precision_is_sound
 from lungseg_app.learning.preparing import prepare
 from lungseg_app.models import catalogue
+from lungseg_app.models.runtime import thaw
 from lungseg_app.models.weights import SHIPPED
 from lungseg_app.phantoms.ct.chest import Design
 from lungseg_app.simulation import simulate_phantoms
@@ -35,6 +36,7 @@ def throughput(inputs: Inputs) -> None:
         folder = Path(tempfile.mkdtemp(dir=inputs.scratch))
         groups, _ = prepare(model, [replace(dataset, cases=dataset.cases[:LABELS])], folder, len)
         for stage, network in model.networks.items():
+            thaw(network)
             lesson = model.lesson(stage, groups, np.random.default_rng(0))
             step, batch = Step(network, lesson, mixed_precision_is_sound(network, lesson)), lesson.draw()
             alone = len(batch.inputs) / usual(lambda step=step, batch=batch: step(batch), STEPS)
