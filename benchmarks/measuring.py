@@ -86,7 +86,7 @@ def readers(_model: Segmenter, data: Path) -> None:
     )
 
 
-def carrying(_model: Segmenter, _data: Path) -> None:
+def carrying(model: Segmenter, _data: Path) -> None:
     """The paper's phantom at full size, shifted by 20 mm and turned by 5 degrees in random directions."""
     rng, design, rows = np.random.default_rng(9200), Design(), []
     chest = Chest(design, rng)
@@ -98,12 +98,12 @@ def carrying(_model: Segmenter, _data: Path) -> None:
         )
         target, truth, _ = rescanned(chest, rng, protocol, shift, degrees)
         began = time.perf_counter()
-        carried = carry(source, label, lesions, target)
+        carried = carry(source, label, lesions, target, model)
         seconds = f"{time.perf_counter() - began:.1f}"
         rows.append(
             [
                 f"{protocol.kv} kV, noise {protocol.noise_index}",
-                dice(carried.mask.voxels, truth.voxels),
+                dice(carried.proposal.mask.voxels, truth.voxels),
                 len(carried.numbers),
                 seconds,
             ]
@@ -111,7 +111,7 @@ def carrying(_model: Segmenter, _data: Path) -> None:
     table(["Scan", "Dice", f"Nodules of {len(lesions)}", "Seconds"], rows)
     other = rescanned(Chest(design, rng), rng, PROTOCOLS[0])[0]
     try:
-        print(f"Another phantom got {len(carry(source, label, lesions, other).numbers)} nodules")
+        print(f"Another phantom got {len(carry(source, label, lesions, other, model).numbers)} nodules")
     except InputError as error:
         print(f"Another phantom was left alone: {error}")
 

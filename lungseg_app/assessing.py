@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from lungseg_app import training_status
 from lungseg_app.errors import InputError
 from lungseg_app.evaluation.suspicion import suspicion
 from lungseg_app.imaging import Modality
@@ -75,6 +76,21 @@ class Assessor:
             if time.monotonic() > deadline:
                 break
         return count
+
+    def finish(self, linger_seconds: float = 0) -> int:
+        """Work until nothing has been pending for so long, and give the number of cases."""
+        workspace, count, busy = self._workspace, 0, time.monotonic()
+        workspace.refresh()
+        while True:
+            if linger_seconds and training_status.running(workspace.database):
+                # The version that it would work with is about to be replaced.
+                busy = time.monotonic()
+            elif pending := self.pending():
+                count, busy = count + self.work(pending), time.monotonic()
+            elif time.monotonic() - busy >= linger_seconds:
+                return count
+            time.sleep(min(linger_seconds, 1))
+            workspace.cases.follow()
 
     def _assess(self, case: Case) -> tuple[float, np.ndarray]:
         workspace = self._workspace

@@ -11,59 +11,80 @@ from lungseg_app.imaging import Geometry, Image, Mask
 from lungseg_app.imaging.components import Window, block, deepest, parts, size, start, widened
 from lungseg_app.imaging.volumes import to_itk
 from lungseg_app.lesions import Lesion, voxels_of
+from lungseg_app.models.model import Proposal, Segmenter
 from lungseg_app.models.nodule.lungs import lung_mask
 from lungseg_app.models.prompts import Point, as_point
-from lungseg_app.models.regions import Raster, Region
+from lungseg_app.models.regions import Patch, Raster, Region
 
 COARSE_MM, FINE_MM = 4.0, 1.4
 LIMITS_HU = (-1024, 300)
 MIN_CORRELATION = 0.95
 # Something this much denser in one scan than anything near it in the other, over this volume, is not in both.
 DIFFERENT_HU, DIFFERENT_MM3 = 250, 5.0
-
-
-@dataclass(frozen=True, eq=False)
-class Alignment:
-    """``to_source`` takes the target's indices to the source's. ``is_whole`` if that covers all of its lung."""
-
-    to_source: np.ndarray
-    source_shape: tuple[int, ...]
-    is_whole: bool
-
-    def shows(self, point: Point) -> bool:
-        index = np.rint(self.to_source @ (*point, 1))[:3]
-        return bool(((index >= 0) & (index < self.source_shape)).all())
+FAINTEST_HU = 120
 
 
 @dataclass(frozen=True)
 class Carried:
-    """``numbers`` has a voxel of each lesion that lies in the scan, with its number in the first."""
+    """``numbers`` has a voxel of each labelled lesion that lies in the scan, with its number in the first."""
 
-    mask: Mask
+    proposal: Proposal
     numbers: dict[Point, int]
-    alignment: Alignment
 
 
-def align(source: Image, target: Image) -> Alignment:
-    """Raises ``InputError`` unless both show the same layout."""
+def align(source: Image, target: Image) -> np.ndarray:
+    """The affine from the target's indices to the source's. Raises ``InputError`` unless both show the same layout."""
     first, second = _reduced(source, FINE_MM), _reduced(target, FINE_MM)
     transform = _register(first, second)
-    is_whole = _compare(first, second, transform)
+    _compare(first, second, transform)
     move = np.eye(4)
     move[:3, :3], move[:3, 3] = np.reshape(transform.GetMatrix(), (3, 3)), transform.TransformPoint((0, 0, 0))
-    return Alignment(
-        np.linalg.inv(source.geometry.affine) @ move @ target.geometry.affine, source.voxels.shape, is_whole
-    )
+    return np.linalg.inv(source.geometry.affine) @ move @ target.geometry.affine
 
 
-def carry(source: Image, label: Mask, lesions: list[Lesion], target: Image) -> Carried:
-    alignment = align(source, target)
-    mask, numbers = Mask.empty(target.geometry), {}
+def carry(source: Image, label: Mask, lesions: list[Lesion], target: Image, model: Segmenter) -> Carried:
+    """A label says nothing of lung that its own scan did not show, so there the model's marks are kept.
+
+    Elsewhere they, and the label's lesions, are checked for a change that is too small or faint for ``align``.
+    """
+    to_source, mask, numbers = align(source, target), Mask.empty(target.geometry), {}
     for lesion, (window, part) in zip(lesions, voxels_of(lesions, label), strict=True):
-        if (moved := _moved(source, window, part, target, alignment.to_source)) and moved[1].any():
-            mask.voxels[moved[0]] |= moved[1]
-            numbers[as_point(start(moved[0]) + deepest(moved[1], target.geometry.spacing))] = lesion.number
-    return Carried(mask, numbers, alignment)
+        if (moved := _moved(source, window, part, target, to_source)) and moved.values.any():
+            _check_in_both(source, target, to_source, moved)
+            mask.voxels[moved.window] |= moved.values
+            numbers[as_point(start(moved.window) + deepest(moved.values, target.geometry.spacing))] = lesion.number
+    own, beyond = model.segment(target), []
+    for mark in (Patch(*part) for part in parts(own.mask.voxels)):
+        points = np.argwhere(mark.values) + start(mark.window)
+        unseen = points[~_places(source, to_source, points)[1]]
+        is_labelled = mask.voxels[tuple(points.T)].any()
+        if is_labelled or 2 * len(unseen) > len(points):
+            mask.voxels[tuple((unseen if is_labelled else points).T)] = True
+            beyond += [finding for finding in own.findings if not is_labelled and mark.at(finding.point)]
+        else:
+            _check_in_both(source, target, to_source, mark)
+    return Carried(Proposal(mask, tuple(beyond), own.uncertainty if beyond else 0.0), numbers)
+
+
+def _places(source: Image, to_source: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where voxels of the target lie in the source, and which of them it shows."""
+    there = points @ to_source[:3, :3].T + to_source[:3, 3]
+    return there, ((there > -0.5) & (there < np.subtract(source.voxels.shape, 0.5))).all(axis=1)
+
+
+def _check_in_both(source: Image, target: Image, to_source: np.ndarray, lesion: Patch) -> None:
+    points = np.argwhere(lesion.values) + start(lesion.window)
+    there, shown = _places(source, to_source, points)
+    if not shown.any():
+        return
+    lung = np.quantile(target.voxels[widened(lesion.window, 4, target.voxels.shape)], 0.3)
+    values = (
+        target.voxels[tuple(points[shown].T)],
+        ndimage.map_coordinates(source.voxels, there[shown].T, order=1, mode="nearest"),
+    )
+    fainter, denser = sorted(each.mean() - lung for each in values)
+    if denser > FAINTEST_HU and fainter < 0.4 * denser:
+        raise InputError("it has another layout: a nodule is in only one of the two scans")
 
 
 def _reduced(image: Image, step_mm: float) -> Image:
@@ -98,8 +119,7 @@ def _register(source: Image, target: Image) -> sitk.Euler3DTransform:
     return transform
 
 
-def _compare(source: Image, target: Image, transform: sitk.Transform) -> bool:
-    """Raises if they differ, and says whether the source shows all of the target's lung."""
+def _compare(source: Image, target: Image, transform: sitk.Transform) -> None:
     grid = to_itk(target.voxels, target.geometry)
     moved = sitk.GetArrayFromImage(
         sitk.Resample(to_itk(source.voxels, source.geometry), grid, transform, defaultPixelValue=np.nan)
@@ -121,12 +141,9 @@ def _compare(source: Image, target: Image, transform: sitk.Transform) -> bool:
     voxel_mm3 = target.geometry.spacing.prod()
     if count := len([part for _, part in parts(extra & shared) if part.sum() * voxel_mm3 >= DIFFERENT_MM3]):
         raise InputError(f"it has another layout: the two scans differ in {count} place{'s' * (count > 1)}")
-    return not (lungs & np.isnan(moved)).any()
 
 
-def _moved(
-    source: Image, window: Window, part: np.ndarray, target: Image, to_source: np.ndarray
-) -> tuple[Window, np.ndarray] | None:
+def _moved(source: Image, window: Window, part: np.ndarray, target: Image, to_source: np.ndarray) -> Patch | None:
     """One lesion on the target's grid. Resampling leaves its border voxels in doubt, and grey levels decide those."""
     around = widened(window, 3, source.voxels.shape)
     label = np.zeros(size(around), bool)
@@ -156,4 +173,4 @@ def _moved(
     moved = np.zeros(share.shape, bool)
     for inner_window, piece in sorted(pieces, key=lambda item: -item[1].sum())[:1]:
         moved[inner_window] = piece
-    return there, moved
+    return Patch(there, moved)

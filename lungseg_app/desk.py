@@ -18,6 +18,7 @@ from lungseg_app.workspace import Workspace
 REOPENING_SECONDS = 300
 # How long a reader waits for cases to be assessed when the background has not got to any.
 PATIENCE_SECONDS = 2.0
+MAX_TRIES = 10
 
 
 class Desk:
@@ -45,7 +46,9 @@ class Desk:
 
     def _at_hand(self, strategy: Strategy, choices: list[Case]) -> Case | None:
         """A case from a PACS is fetched now, and may turn out to be unusable or out of reach."""
-        while choices:
+        for tries_left in reversed(range(MAX_TRIES)):
+            if not choices:
+                break
             case = self._choose(strategy, choices)
             try:
                 return self._workspace.cases.get(case.id)
@@ -53,6 +56,8 @@ class Desk:
                 if not (choices := [other for other in choices if other.digest]):
                     raise
             except InputError:
+                if not tries_left:
+                    raise
                 choices = [other for other in choices if other is not case]
         return None
 

@@ -6,12 +6,10 @@ from typing import Any
 from lungseg_app import carrying
 from lungseg_app.errors import InputError, naming
 from lungseg_app.imaging import Mask, Modality
-from lungseg_app.imaging.components import parts
 from lungseg_app.lesions import Lesion, measure
 from lungseg_app.models import catalogue
 from lungseg_app.models.catalogue import AUTO
 from lungseg_app.models.model import DEFAULT_SENSITIVITY, Finding, Proposal, Segmenter
-from lungseg_app.models.regions import Patch
 from lungseg_app.store.carries import Carries, Carry
 from lungseg_app.store.cases import Case, Cases
 from lungseg_app.store.labels import FINAL, PROPOSAL, Labels, Revision, authoritative
@@ -119,26 +117,14 @@ class Proposals:
         for known in self._carries.of(target):
             if known.label == label.drawn_in:
                 return known
-        mask = self._labels.mask(source, label)
+        mask, (_, model) = self._labels.mask(source, label), self.model(AUTO, target.modality)
+        image, lesions = self._cases.image(source), self.lesions(source, mask)
         try:
-            moved = carrying.carry(
-                self._cases.image(source), mask, self.lesions(source, mask), self._cases.image(target)
-            )
+            moved = carrying.carry(image, mask, lesions, self._cases.image(target), model)
         except InputError as error:
             carry = Carry(source.id, label.drawn_in, None, {}, str(error))
         else:
-            kept = self._keep(target, self._completed(target, moved), {"model": CARRIED, "label": label.drawn_in})
+            kept = self._keep(target, moved.proposal, {"model": CARRIED, "label": label.drawn_in})
             carry = Carry(source.id, label.drawn_in, kept.number, moved.numbers)
         self._carries.add(target, carry)
         return carry
-
-    def _completed(self, case: Case, moved: carrying.Carried) -> Proposal:
-        """A label says nothing of lung that its own scan did not show, so there the model is asked."""
-        if moved.alignment.is_whole:
-            return Proposal(moved.mask, (), 0.0)
-        own = self.model(AUTO, case.modality)[1].segment(self._cases.image(case))
-        beyond = tuple(finding for finding in own.findings if not moved.alignment.shows(finding.point))
-        for window, part in parts(own.mask.voxels):
-            if any(Patch(window, part).at(finding.point) for finding in beyond):
-                moved.mask.voxels[window] |= part
-        return Proposal(moved.mask, beyond, own.uncertainty if beyond else 0.0)

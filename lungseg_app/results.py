@@ -17,7 +17,9 @@ from lungseg_app.imaging.files import replacing
 from lungseg_app.models.catalogue import AUTO
 from lungseg_app.proposals import CARRIED
 from lungseg_app.store.cases import Case
+from lungseg_app.store.folder import FINAL_LABELS
 from lungseg_app.store.labels import PROPOSAL, Revision, authoritative
+from lungseg_app.store.segmentations import AUTHOR as SEG_AUTHOR
 from lungseg_app.workspace import Workspace
 
 MIN_STUDY_SCANS = 3
@@ -29,7 +31,8 @@ def result_of(workspace: Workspace, case: Case) -> Result:
     labels = workspace.labels
     if label := authoritative(labels.current(case)):
         drawn = labels.numbered(case, label.drawn_in)
-        mask, approval = labels.mask(case, label), None if label.is_flagged else Approval(drawn.author, drawn.created)
+        mask, imported = labels.mask(case, label), drawn.author in (str(FINAL_LABELS), SEG_AUTHOR)
+        approval = None if label.is_flagged else Approval(drawn.author, drawn.created, imported)
         proposal = labels.numbered(case, drawn.proposal) if drawn.proposal else None
     else:
         mask, approval, proposal = workspace.proposals.make(case).mask, None, labels.get(case, PROPOSAL)
@@ -96,11 +99,11 @@ def write_report(workspace: Workspace, names: Iterable[str], path: Path) -> list
     cases, problems = chosen or workspace.cases.all(), [] if chosen else workspace.problems()
     if not cases:
         raise InputError("; ".join(chain([f"{workspace.database.studies} holds no image"], problems[:1])))
-    for case in cases if len(cases) >= MIN_STUDY_SCANS and (origins := workspace.proposals.origins()) else ():
-        if case.id in origins:
-            # The study comes first on the page, and has to know which scans a label can be carried to.
-            with suppress(InputError):
-                workspace.proposals.make(case)
+    origins = workspace.proposals.origins()
+    # The studies come first on the page, and have to know which scans a label can be carried to.
+    for case in (case for case in cases if case.id in origins):
+        with suppress(InputError):
+            workspace.proposals.make(case)
     results = each_result(workspace, cases, problems)
     with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
         file.writelines(

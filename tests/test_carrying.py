@@ -1,6 +1,7 @@
 """Labelling a phantom once."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from lungseg_app.phantoms.ct.chest import Chest, Design
 from lungseg_app.phantoms.ct.scanner import Protocol
 from lungseg_app.store.labels import FINAL, PROPOSAL
 from lungseg_app.workspace import Workspace
-from tests.support import dice, labelled_folder, phantom, rescanned
+from tests.support import dice, labelled_folder, phantom, rescanned, shipped
 
 DESIGN = Design(8, (6, 9), pixel_mm=1.0, slice_mm=1.0, length_mm=60)
 
@@ -44,9 +45,9 @@ def test_a_label_follows_a_moved_phantom_onto_another_grid_and_each_nodule_keeps
     (source, label, before), (target, truth, after), _ = scans
     grid = Geometry(target.voxels.shape[::-1], target.geometry.affine[:, [2, 1, 0, 3]])
     lesions, target = measure(source, label), Image(target.voxels.T, grid, target.modality)
-    carried = carry(source, label, lesions, target)
-    assert dice(carried.mask.voxels, truth.voxels.T) > 0.95
-    moved = measure(target, carried.mask, numbers=carried.numbers)
+    carried = carry(source, label, lesions, target, shipped("wi_unetpp"))
+    assert dice(carried.proposal.mask.voxels, truth.voxels.T) > 0.95
+    moved = measure(target, carried.proposal.mask, numbers=carried.numbers)
     assert [(m.number, nearest(after, m)) for m in moved] == [(each.number, nearest(before, each)) for each in lesions]
 
 
@@ -55,15 +56,24 @@ def test_a_border_that_a_reader_drew_wide_stays_wide(scans):
     wide, expected = (
         Mask(ndimage.binary_dilation(mask.voxels, iterations=2), mask.geometry) for mask in (label, truth)
     )
-    assert dice(carry(source, wide, measure(source, wide), target).mask.voxels, expected.voxels) > 0.9
+    assert (
+        dice(
+            carry(source, wide, measure(source, wide), target, shipped("wi_unetpp")).proposal.mask.voxels,
+            expected.voxels,
+        )
+        > 0.9
+    )
 
 
-def test_the_same_chest_with_one_more_nodule_and_another_chest_are_left_alone(chest, scans):
-    rng, changed, (source, label, _) = np.random.default_rng(1), copy.deepcopy(chest), scans[0]
-    changed._place(5, "A", rng)
-    for target, cause in ((rescanned(changed, rng, Protocol())[0], "another layout"), (phantom()[0], "same phantom")):
-        with pytest.raises(InputError, match=cause):
-            carry(source, label, measure(source, label), target)
+@pytest.mark.parametrize(("diameter_mm", "hounsfield"), [(6, 50), (3, 50), (8, -780)])
+def test_the_same_chest_with_a_nodule_more_or_less_is_left_alone(chest, scans, diameter_mm, hounsfield):
+    rng, changed, model = np.random.default_rng(1), copy.deepcopy(chest), shipped("wi_unetpp")
+    changed.design = replace(DESIGN, hounsfield=(hounsfield, hounsfield))
+    changed._place(diameter_mm, "A", rng)
+    fewer, more = scans[0], rescanned(changed, rng, Protocol())
+    for (source, label, _), (target, *_) in ((fewer, more), (more, fewer)):
+        with pytest.raises(InputError, match="another layout"):
+            carry(source, label, measure(source, label), target, model)
 
 
 def test_lung_that_the_labelled_scan_did_not_show_gets_the_models_marks(scans, tmp_path):
@@ -96,7 +106,11 @@ def test_a_phantoms_other_scans_open_with_its_label_and_the_report_plots_the_stu
     assert maker(second, "wi_unetpp") == "wi_unetpp"
 
     status, out, _ = lungseg("carry", folder, "first")
-    assert status == 0 and "unnamed: carried 8 nodules" in out and "other: left alone" in out
+    assert (
+        status == 0
+        and "unnamed: carried 8 nodules" in out
+        and "other: left alone: it does not show the same phantom" in out
+    )
     for case, (_, truth, _) in ((second, scans[1]), (unnamed, scans[2])):
         assert dice(workspace.proposals.make(case).mask.voxels, truth.voxels) > 0.95
         assert FINAL not in workspace.labels.current(case)

@@ -17,8 +17,7 @@ from tests.support import frames_image, labelled_folder, phantom, sonogram
 
 def prepared(folder):
     workspace = Workspace(folder)
-    workspace.refresh()
-    Assessor(workspace).work(Assessor(workspace).pending(), seconds=600)
+    Assessor(workspace).finish()
     return workspace
 
 

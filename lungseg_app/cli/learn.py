@@ -99,25 +99,10 @@ def prepare(
     linger: Annotated[float, Option(min=0, help="Wait this many seconds for more work before ending.")] = 0,
 ) -> None:
     """Make the proposals and scores that readers will need. A running server does this by itself."""
-    import time
-
-    from lungseg_app import training_status
     from lungseg_app.assessing import Assessor
     from lungseg_app.workspace import Workspace
 
-    workspace, count, busy = Workspace(studies), 0, time.monotonic()
-    assessor = Assessor(workspace)
-    workspace.refresh()
-    while True:
-        if linger and training_status.running(workspace.database):
-            # The version that it would work with is about to be replaced.
-            busy = time.monotonic()
-        elif pending := assessor.pending():
-            count, busy = count + assessor.work(pending), time.monotonic()
-        elif time.monotonic() - busy >= linger:
-            break
-        time.sleep(min(linger, 1))
-        workspace.cases.follow()
+    count = Assessor(Workspace(studies)).finish(linger)
     print(f"Prepared {count} case{'s' * (count != 1)}")
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydicom import Dataset
 
+from lungseg_app import __version__
 from lungseg_app.errors import InputError
 from lungseg_app.export.dicom_report import measurement_report
 from lungseg_app.export.dicom_seg import Originals, segmentation
@@ -34,14 +35,9 @@ def datasets(result: Result, files: Sequence[Path]) -> tuple[Dataset, Dataset]:
     """The same result of the same instances always gets the same UIDs."""
     with warnings.catch_warnings(action="ignore"):
         originals = _originals(result.image, [read_header(path) for path in files])
-        key = (
-            originals[0][0].SOPInstanceUID,
-            result.mask.digest(),
-            result.proposed_by,
-            result.approval,
-            result.lesions,
-        )
-        root = study_uid(repr(key))
+        numbers, spacing = [lesion.number for lesion in result.lesions], result.image.geometry.spacing.tolist()
+        key = (originals[0][0].SOPInstanceUID, result.mask.digest(), result.proposed_by, result.approval)
+        root = study_uid(repr((*key, numbers, spacing, __version__)))
 
         def uids(word: str) -> str:
             return study_uid(f"{root} {word}")

@@ -12,8 +12,11 @@ COLUMNS = ("id", *LESION_COLUMNS, "proposed_by", "approved_by")
 
 @dataclass(frozen=True)
 class Approval:
+    """A label that is ``imported`` came as a file, and ``by`` says how."""
+
     by: str
     time: float
+    imported: bool = False
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,9 @@ async function open(review) {
   else say(review ? 'No label has been submitted.' : 'No case is waiting.');
 }
 
+// The viewer's Next case keeps to the same modality.
+$('#modality').value = window.localStorage.lungsegModality ?? '';
+$('#modality').onchange = () => (window.localStorage.lungsegModality = $('#modality').value);
 $('#next').onclick = acting(() => open(false));
 $('#review').onclick = acting(() => open(true));
 $('#automatic').onsubmit = acting(async () => {

@@ -203,7 +203,7 @@ class Session extends EventTarget {
     return this.act('Choosing the next case…', async () => {
       if (!this.mayLeave()) return;
       if (skip) await post(`${this.study}/skip`);
-      const { study } = await post(`${this.study}/next`);
+      const { study } = await post(`${this.study}/next`, { modality: window.localStorage.lungsegModality || 'any' });
       if (!study) return this.notify('No other case is waiting.', 'info');
       this.close();
       window.location.search = `StudyInstanceUIDs=${study}`;

@@ -10,7 +10,7 @@ from lungseg_app.imaging import Mask
 from lungseg_app.imaging.runs import from_runs, to_runs
 from lungseg_app.learning.selection import DEFAULT
 from lungseg_app.models.correction import correct
-from lungseg_app.server.params import ClickParams, InferParams
+from lungseg_app.server.params import ClickParams, InferParams, NextParams
 from lungseg_app.server.routes import App, Caller, Study
 from lungseg_app.store.cases import Case
 from lungseg_app.store.labels import FINAL
@@ -36,8 +36,8 @@ def _reply(workspace: Workspace, case: Case, mask: Mask) -> dict[str, Any]:
 
 
 @router.post("/{study}/next")
-def next_case(app: App, user: Caller, case: Study) -> dict[str, str | None]:
-    following = app.desk.next_case(DEFAULT, user.name, other_than=case)
+def next_case(app: App, user: Caller, case: Study, params: NextParams) -> dict[str, str | None]:
+    following = app.desk.next_case(DEFAULT, user.name, other_than=case, modality=params.only)
     return {"study": following and following.study_uid}
 
 
