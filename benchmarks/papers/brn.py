@@ -77,16 +77,17 @@ def typical_and_worst(methods: dict[str, Method], cases: Sequence[tuple[Image, M
 
 
 def main() -> None:
-    options = trial.arguments()
+    options = trial.arguments("breast", "lung")
     breast = options.data / "breast_lesions_train"
     with tempfile.TemporaryDirectory() as folder:
         simulated, unseen = Path(folder, "simulated"), Path(folder, "unseen")
         simulate_ultrasound(simulated, "", 1, 1200, 1, 288, breast, None)
         simulate_ultrasound(unseen, "", 9000, 40, 1, 288, None, None)
-        for title, training, test, unit in (
-            ("Breast", breast, options.data / "breast_lesions_val", "mm"),
-            ("Real lung, after simulator training", simulated, options.data / "lung_lesions_val", "px"),
-        ):
+        trials = {
+            "breast": ("Breast", breast, options.data / "breast_lesions_val", "mm"),
+            "lung": ("Real lung, after simulator training", simulated, options.data / "lung_lesions_val", "px"),
+        }
+        for title, training, test, unit in map(trials.get, options.only):
             groups, _ = prepare(new_model(), [read_dataset(training)], Path(tempfile.mkdtemp(dir=folder)), len)
             cases, results = with_lesion(test), defaultdict(list)
             for seed in range(options.seeds):
@@ -99,7 +100,8 @@ def main() -> None:
                 first = trial.spread([each[0] for each in by_seed])
                 rows.append([name, first, *means[1:7], *(f"{mean:.1f}" for mean in means[7:9]), f"{means[9]:.0f}"])
             table([title, *map(str.capitalize, RATIOS), f"ASSD {unit}", f"MSSD {unit}", "ms"], rows)
-        trial.sheet(typical_and_worst(methods, with_lesion(unseen)), options.pictures / "paper-brn.jpg")
+        if options.only[-1] == "lung":
+            trial.sheet(typical_and_worst(methods, with_lesion(unseen)), options.pictures / "paper-brn.jpg")
 
 
 if __name__ == "__main__":

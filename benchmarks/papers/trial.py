@@ -17,9 +17,10 @@ from lungseg_app.models.runtime import freeze, place
 Case = tuple[np.ndarray, np.ndarray, dict[str, np.ndarray], str]
 
 
-def arguments() -> argparse.Namespace:
+def arguments(*parts: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     parser.add_argument("data", type=Path, help="the folder that holds the unpacked data sets")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--steps", type=int, default=80)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--pictures", type=Path, default=Path("docs/images"))

@@ -119,8 +119,8 @@ def typical_and_worst(nodules: Sequence[Nodule], masks: dict[str, list[Mask]]) -
 
 
 def main() -> None:
-    options = trial.arguments()
-    for dataset, tests in (phantom(), lidc(options.data)):
+    options = trial.arguments("phantom", "lidc")
+    for dataset, tests in (phantom() if part == "phantom" else lidc(options.data) for part in options.only):
         results: dict[str, dict[str, list[list[Scores]]]] = {title: defaultdict(list) for title in tests}
         masks: dict[str, list[Mask]] = {}
         with tempfile.TemporaryDirectory() as folder:

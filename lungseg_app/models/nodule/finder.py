@@ -20,7 +20,7 @@ STRIDE = 2
 LIMITS_HU = (-1024, 300)
 _MULTIPLE = 8
 # In the finder's cells: what its deepest level spans, a slab's thickness, and the margin above and below that.
-_CELLS, _SLAB, _MARGIN = _MULTIPLE // STRIDE, 56, 4
+_CELLS, _SLAB, _MARGIN = _MULTIPLE // STRIDE, 64, 8
 
 
 class FinderNetwork(nn.Module):
