@@ -115,8 +115,12 @@ def _resample(
         window.append(slice(low, high))
         matrices.append(as_float(weights / weights.sum(axis=1, keepdims=True)))
     values = as_float(voxels[tuple(window)].clip(*limits) if limits else voxels[tuple(window)])
-    values = (values.reshape(-1, values.shape[-1]) @ matrices[-1].T).reshape(*values.shape[:-1], -1)
-    values = matrices[-2] @ values
-    if values.ndim == 3:
-        values = (matrices[0] @ values.reshape(len(values), -1)).reshape(-1, *values.shape[1:])
-    return values
+    # Thin slices are merged first, and thick ones filled in last, so that the work in the plane is done on few.
+    merging = values.ndim == 3 and len(matrices[0]) < len(values)
+    values = _across(matrices[0], values) if merging else values
+    values = matrices[-2] @ (values.reshape(-1, values.shape[-1]) @ matrices[-1].T).reshape(*values.shape[:-1], -1)
+    return _across(matrices[0], values) if values.ndim == 3 and not merging else values
+
+
+def _across(matrix: Any, slices: Any) -> Any:
+    return (matrix @ slices.reshape(len(slices), -1)).reshape(-1, *slices.shape[1:])
