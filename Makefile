@@ -26,7 +26,8 @@ run: .venv/.installed | .studies
 	$(BIN)/lungseg serve .studies --port $(PORT)
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	@sh tests/install-programs.sh
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -15,16 +15,16 @@ from matplotlib.figure import Figure
 
 from benchmarks.common import table
 from benchmarks.papers.trial import spread
-from lungseg_app.curriculum import weight_for
-from lungseg_app.datasets import read_dataset
 from lungseg_app.imaging import Image, Mask
 from lungseg_app.imaging.components import dice
-from lungseg_app.learning.dataset import Dataset, Labelled
-from lungseg_app.learning.selection import STRATEGIES
-from lungseg_app.learning.training import GENTLE_RATE, Recipe, train
+from lungseg_app.labelling.datasets import read_dataset
+from lungseg_app.labelling.strategies import STRATEGIES
 from lungseg_app.models import catalogue
 from lungseg_app.models.model import Segmenter
 from lungseg_app.models.weights import Card
+from lungseg_app.retraining.plan import weight_for
+from lungseg_app.training.dataset import Dataset, Labelled
+from lungseg_app.training.trainer import GENTLE_RATE, Recipe, train
 
 PACKS = {"brn": "breast_lesions", "wi_unetpp": "nodule_crops"}
 BUDGETS = (8, 16, 32)
@@ -33,7 +33,7 @@ NAMES = ("combined", "uncertainty", "diversity", "random", "foreground-aware ran
 
 @dataclass(frozen=True, eq=False)
 class Seen:
-    doubt: float
+    uncertainty: float
     embedding: np.ndarray
     marked: bool
     agreement: float

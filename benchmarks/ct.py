@@ -9,15 +9,15 @@ import numpy as np
 from scipy import ndimage
 
 from benchmarks.common import run, table
-from lungseg_app.datasets import read_dataset
 from lungseg_app.evaluation.reader import corrections
-from lungseg_app.imaging import Geometry, Image, Mask, Modality
+from lungseg_app.imaging import Geometry, Image, Mask
 from lungseg_app.imaging.components import dice, numbered, parts, start
 from lungseg_app.imaging.files import read_image
-from lungseg_app.learning.dataset import Labelled
+from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.models.model import Proposal, Segmenter
-from lungseg_app.phantoms.ct import scanner
-from lungseg_app.phantoms.ct.chest import Chest, Design
+from lungseg_app.simulators.ct import scanner
+from lungseg_app.simulators.ct.chest import Chest, Design
+from lungseg_app.training.dataset import Labelled
 
 LIDC_SCANS = ("LIDC-IDRI-0001", "LIDC-IDRI-0003")
 THRESHOLDS = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2)
@@ -176,9 +176,9 @@ def simulated(model: Segmenter, _data: Path) -> None:
     for layout, protocol in enumerate(protocols):
         rng = np.random.default_rng((9000, layout))
         chest = Chest(design, rng)
-        voxels = scanner.scan(chest.hounsfield, design.spacing, protocol, rng)
-        proposal = model.segment(Image(voxels, Geometry.upright(design.shape, design.spacing), Modality.CT))
-        false += len(_marks(proposal, chest.fractions >= 0.5)[1])
+        image, reference = chest.scanned(protocol, rng)
+        proposal = model.segment(image)
+        false += len(_marks(proposal, reference.voxels)[1])
         for nodule in chest.nodules:
             window, share = nodule.fractions(design.spacing, design.shape)
             truth, ours = share >= 0.5, proposal.mask.voxels[window]

@@ -26,13 +26,13 @@ import requests
 from lungseg_app.imaging import Mask
 from lungseg_app.imaging.files import write_image
 from lungseg_app.imaging.labels import read_mask, write_mask
-from lungseg_app.learning.training import Recipe
+from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.models import catalogue
-from lungseg_app.retraining import retrain
+from lungseg_app.retraining.run import retrain
 from lungseg_app.store.labels import FINAL
-from lungseg_app.workspace import Workspace
-from tests.server import wait_for
-from tests.support import sonogram
+from lungseg_app.training.trainer import Recipe
+from tests.support.images import sonogram
+from tests.support.server import wait_for
 
 CLIENTS, CASES = 16, 4
 

@@ -17,9 +17,9 @@ from benchmarks.common import table
 from lungseg_app.imaging.files import write_image
 from lungseg_app.imaging.labels import write_mask
 from lungseg_app.imaging.pictures import write_still
-from lungseg_app.workspace import Workspace
-from tests.server import Server, serving
-from tests.support import phantom, sonogram
+from lungseg_app.labelling.workspace import Workspace
+from tests.support.images import phantom, sonogram
+from tests.support.server import Server, serving
 
 
 def fill(studies: Path, count: int) -> None:

@@ -7,15 +7,15 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from benchmarks.common import run, table
-from lungseg_app.carrying import carry
-from lungseg_app.datasets import read_dataset
 from lungseg_app.errors import InputError
 from lungseg_app.imaging.components import dice
-from lungseg_app.lesions import measure
+from lungseg_app.labelling.carrying import carry
+from lungseg_app.labelling.datasets import read_dataset
+from lungseg_app.measurements import measure
 from lungseg_app.models.model import Segmenter
-from lungseg_app.phantoms.ct.chest import Chest, Design
-from lungseg_app.phantoms.ct.scanner import Protocol
-from tests.support import rescanned
+from lungseg_app.simulators.ct.chest import Chest, Design
+from lungseg_app.simulators.ct.scanner import Protocol
+from tests.support.images import rescanned
 
 PROTOCOLS = (Protocol(120, 10), Protocol(100, 24), Protocol(80, 40))
 TEXTURES = {"ground-glass": (0, 2.5), "part-solid": (2.5, 4), "solid": (4, 6)}

@@ -9,11 +9,11 @@ import numpy as np
 from scipy import ndimage
 
 from benchmarks.common import table
-from lungseg_app.datasets import read_dataset
-from lungseg_app.evaluation.suspicion import suspicion
+from lungseg_app.evaluation.label_quality import label_quality
 from lungseg_app.imaging import Mask
 from lungseg_app.imaging.components import bounds, size
-from lungseg_app.live_models import Models
+from lungseg_app.labelling.datasets import read_dataset
+from lungseg_app.labelling.live_models import LiveModels
 
 SEEDS = 5
 
@@ -48,9 +48,11 @@ def main() -> None:
     data, rows = parser.parse_args().data, []
     for pack in ("nodule_crops_val", "breast_lesions_val"):
         cases = [case.read() for case in read_dataset(data / pack).cases]
-        model = Models(data).suited_to(cases[0][0].modality)
+        model = LiveModels.for_command(data).suited_to(cases[0][0].modality).segmenter
         proposals = [model.segment(image) for image, _ in cases]
-        clean = np.array([suspicion(model, *case, proposal) for case, proposal in zip(cases, proposals, strict=True)])
+        clean = np.array(
+            [label_quality(model, *case, proposal) for case, proposal in zip(cases, proposals, strict=True)]
+        )
         with_lesion, caught = [n for n, (_, truth) in enumerate(cases) if truth.voxels.any()], defaultdict(list)
         for seed in range(SEEDS):
             rng, scores = np.random.default_rng(seed), clean.copy()
@@ -58,8 +60,10 @@ def main() -> None:
             kinds = dict(zip(chosen, np.resize(rng.permutation(list(SPOILS)), len(chosen)), strict=True))
             for n, kind in kinds.items():
                 image, truth = cases[n]
-                scores[n] = suspicion(model, image, Mask(SPOILS[kind](truth.voxels, rng), truth.geometry), proposals[n])
-            served = np.argsort(-scores)[: round(len(cases) / 5)]
+                scores[n] = label_quality(
+                    model, image, Mask(SPOILS[kind](truth.voxels, rng), truth.geometry), proposals[n]
+                )
+            served = np.argsort(scores)[: round(len(cases) / 5)]
             for n, kind in kinds.items():
                 for key in ("all", kind):
                     caught[key].append(n in served)

@@ -8,7 +8,6 @@ from typing import cast
 import numpy as np
 
 from benchmarks.common import run, table
-from lungseg_app.datasets import read_dataset
 from lungseg_app.evaluation.metrics import score
 from lungseg_app.evaluation.reader import prompted
 from lungseg_app.evaluation.summary import CaseScores, summarise
@@ -16,12 +15,13 @@ from lungseg_app.imaging import Geometry, Image, Mask, Modality
 from lungseg_app.imaging.components import bounds, dice
 from lungseg_app.imaging.pictures import to_grey
 from lungseg_app.imaging.sector import Sector
-from lungseg_app.learning.dataset import Labelled
+from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.models.model import Segmenter
 from lungseg_app.models.regions import Region
 from lungseg_app.models.subpleural.segmenter import SubpleuralSegmenter, raster
-from lungseg_app.phantoms.ultrasound.screen import dress
-from lungseg_app.phantoms.ultrasound.simulator import Simulator
+from lungseg_app.simulators.ultrasound.screen import dress
+from lungseg_app.simulators.ultrasound.simulator import Simulator
+from lungseg_app.training.dataset import Labelled
 
 Method = Callable[[Image, Mask], Mask]
 HEADER = ("Dice over patients", "Dice over frames", "Lesions found", "False marks")

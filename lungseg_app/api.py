@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from lungseg_app import lesions
+from lungseg_app import measurements
 from lungseg_app.errors import InputError
 from lungseg_app.imaging import Image, Mask, Modality, volumes
 from lungseg_app.imaging.files import replacing
 from lungseg_app.imaging.labels import write_mask
-from lungseg_app.lesions import Lesion
-from lungseg_app.live_models import Models
+from lungseg_app.labelling.live_models import LiveModels
+from lungseg_app.measurements import Lesion
 from lungseg_app.models.model import DEFAULT_SENSITIVITY
 from lungseg_app.store.folder import discover
 
@@ -37,13 +37,14 @@ def segment(image: Image, sensitivity: float = DEFAULT_SENSITIVITY, studies: str
     """With the model that suits the image: the shipped one, or the live version of a ``studies`` folder."""
     if studies is not None and not Path(studies).is_dir():
         raise InputError(f"{studies}: there is no such folder")
-    proposal = Models(None if studies is None else Path(studies)).suited_to(image.modality).segment(image, sensitivity)
+    models = LiveModels.for_command(None if studies is None else Path(studies))
+    proposal = models.suited_to(image.modality).segmenter.segment(image, sensitivity)
     return _Proposed(proposal.mask.voxels, proposal.mask.geometry, confidences=proposal.confidences)
 
 
 def measure(image: Image, mask: Mask) -> list[Lesion]:
     """Largest first. Those of a mask that ``segment`` gave have a confidence."""
-    return lesions.measure(image, mask, mask.confidences if isinstance(mask, _Proposed) else None)
+    return measurements.measure(image, mask, mask.confidences if isinstance(mask, _Proposed) else None)
 
 
 def save(mask: Mask, path: str | PathLike[str]) -> None:

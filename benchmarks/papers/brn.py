@@ -13,15 +13,15 @@ import torch
 from benchmarks.common import table
 from benchmarks.papers import decoders, trial
 from benchmarks.ultrasound import global_alone
-from lungseg_app.datasets import read_dataset
+from lungseg_app.commands.simulate import simulate_ultrasound
 from lungseg_app.evaluation.metrics import score
 from lungseg_app.evaluation.summary import CaseScores, summarise
 from lungseg_app.imaging import Image, Mask
 from lungseg_app.imaging.components import dice
-from lungseg_app.learning.preparing import prepare
+from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.models.examples import Group
 from lungseg_app.models.subpleural.segmenter import SubpleuralSegmenter
-from lungseg_app.simulation import simulate_ultrasound
+from lungseg_app.training.preparing import prepare
 
 BASELINES = {"FCN": decoders.FCN, "U-Net": decoders.UNet, "PSP": decoders.PSP, "Amulet": decoders.Amulet}
 RATIOS = ("dice", "accuracy", "sensitivity", "specificity", "precision", "matthews", "jaccard")
@@ -38,7 +38,7 @@ def variants(groups: Sequence[Group], steps: int, seed: int) -> Iterator[tuple[s
     torch.manual_seed(seed)
     for name, kind in BASELINES.items():
         model = new_model()
-        model.networks["global"] = network = kind()
+        model.networks["global"].module = network = kind()
         network.encoder.load_imagenet()
         trial.train(model, "global", groups, steps, RATES["resnet18"], seed)
         yield name, partial(global_alone, model)

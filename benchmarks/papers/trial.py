@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from lungseg_app.learning.loop import Schedule, fit
 from lungseg_app.models.examples import Group
 from lungseg_app.models.model import Segmenter
-from lungseg_app.models.runtime import freeze, place
+from lungseg_app.models.runtime import place
+from lungseg_app.training.loop import Schedule, fit
 
 # A grey picture, its reference, each variant's result, and a caption.
 Case = tuple[np.ndarray, np.ndarray, dict[str, np.ndarray], str]
@@ -29,10 +29,10 @@ def arguments(*parts: str) -> argparse.Namespace:
 
 def train(model: Segmenter, network: str, groups: Sequence[Group], steps: int, rate: float, seed: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        lesson = model.lesson(network, groups, np.random.default_rng(seed))
+        task = model.task(network, groups, np.random.default_rng(seed))
         schedule = Schedule(rate, steps=steps)
-        fit(place(model.networks[network]), lambda _: lesson, schedule, Path(folder, "run"), lambda *_: None)
-    freeze(model.networks[network], model.input_shapes[network])
+        fit(place(model.networks[network].thaw()), lambda _: task, schedule, Path(folder, "run"), lambda *_: None)
+    model.networks[network].freeze()
 
 
 def spread(by_seed: Sequence[float], digits: int = 3) -> str:

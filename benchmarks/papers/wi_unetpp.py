@@ -13,18 +13,18 @@ from torch import Tensor, nn
 
 from benchmarks.common import table
 from benchmarks.papers import trial
-from lungseg_app.datasets import read_dataset
 from lungseg_app.evaluation.metrics import Scores, score
 from lungseg_app.evaluation.reader import prompted
-from lungseg_app.imaging import Geometry, Image, Mask, Modality
+from lungseg_app.imaging import Image, Mask, Modality
 from lungseg_app.imaging.components import bounds, start, widened
-from lungseg_app.learning.dataset import Dataset, Labelled
-from lungseg_app.learning.preparing import prepare
-from lungseg_app.learning.training import SCRATCH_RATE
+from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.models.nodule.enhancement import lung_window
 from lungseg_app.models.nodule.segmenter import NoduleSegmenter
-from lungseg_app.phantoms.ct import scanner
-from lungseg_app.phantoms.ct.chest import Chest, Design
+from lungseg_app.simulators.ct import scanner
+from lungseg_app.simulators.ct.chest import Chest, Design
+from lungseg_app.training.dataset import Dataset, Labelled
+from lungseg_app.training.preparing import prepare
+from lungseg_app.training.trainer import SCRATCH_RATE
 
 FULL = "WI-U-Net++"
 VARIANTS = ("U-Net", "U-Net++", "U-Net++, weighted", FULL, f"{FULL}, no CLAHE or Kirsch", f"{FULL}, 2-D")
@@ -47,26 +47,25 @@ def new_model(variant: str) -> NoduleSegmenter:
     """All but MONAI's U-Net are our network with parts taken out."""
     settings = NoduleSegmenter.variants["3d"]
     model = NoduleSegmenter(settings | {"outliner": settings["outliner"] | {"dims": 3 - variant.endswith("2-D")}})
-    network = model.networks["outliner"]
+    outliner = model.networks["outliner"]
+    network = outliner.module
     if variant == "U-Net":
-        channels, widths = model.input_shapes["outliner"][0], model.settings["outliner"]["widths"]
-        model.networks["outliner"] = UNet(3, channels, 1, widths, (2, 2, 2, 2), num_res_units=2, norm="batch")
-        vars(model.outliner)["network"] = model.networks["outliner"]
+        channels, widths = outliner.shape[0], model.settings["outliner"]["widths"]
+        outliner.module = UNet(3, channels, 1, widths, (2, 2, 2, 2), num_res_units=2, norm="batch")
     if variant.startswith("U-Net++"):
         network.detail = Nothing()
     if variant == "U-Net++":
         network.head_scores = nn.Parameter(torch.zeros(4), requires_grad=False)
     if variant.endswith("Kirsch"):
-        kept = torch.ones(1, model.input_shapes["outliner"][0], 1, 1, 1).index_fill(1, torch.tensor([1, 2]), 0)
+        kept = torch.ones(1, outliner.shape[0], 1, 1, 1).index_fill(1, torch.tensor([1, 2]), 0)
         network.register_forward_pre_hook(lambda _, inputs: inputs[0] * kept.to(inputs[0].device))
     return model
 
 
 def scans(layout: int, protocols: Sequence[scanner.Protocol]) -> tuple[Chest, list[tuple[Image, Mask]]]:
     rng = np.random.default_rng((8000, layout))
-    chest, geometry = Chest(DESIGN, rng), Geometry.upright(DESIGN.shape, DESIGN.spacing)
-    images = (Image(scanner.scan(chest.hounsfield, DESIGN.spacing, p, rng), geometry, Modality.CT) for p in protocols)
-    return chest, [(image, Mask(chest.fractions >= 0.5, geometry)) for image in images]
+    chest = Chest(DESIGN, rng)
+    return chest, [chest.scanned(protocol, rng) for protocol in protocols]
 
 
 def nodules_of(chest: Chest, image: Image) -> Iterator[Nodule]:

@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import commands, learning, runtimes, serving
+from benchmarks.speed import augmentations, commands, learning, runtimes, serving
 from benchmarks.speed.inputs import Inputs
 
 SECTIONS = (
@@ -13,6 +13,7 @@ SECTIONS = (
     serving.readers,
     learning.throughput,
     learning.retraining,
+    augmentations.augmentations,
     runtimes.runtimes,
 )
 

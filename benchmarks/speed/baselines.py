@@ -6,7 +6,7 @@ from monai.networks.nets import BasicUNetPlusPlus, SegResNet
 
 from benchmarks.speed.inputs import timed, usual
 from lungseg_app.imaging import Image
-from lungseg_app.models.subpleural.network import BRN
+from lungseg_app.models.subpleural.brn import BRN
 
 TIMED_SLICES = 5
 

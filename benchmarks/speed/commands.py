@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.common import table
 from benchmarks.speed.inputs import CLIP_FRAMES, Inputs
-from tests.server import serving
+from tests.support.server import serving
 
 # A child's peak memory starts from its parent's size, so a small process stands between.
 _MEASURING = """import os, subprocess, sys, time

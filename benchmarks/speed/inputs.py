@@ -13,7 +13,7 @@ from benchmarks.ct import resliced
 from lungseg_app.imaging import Image, Mask
 from lungseg_app.imaging.dicom_writer import write_series
 from lungseg_app.imaging.files import read_image, write_image
-from lungseg_app.phantoms.ultrasound.simulator import Simulator
+from lungseg_app.simulators.ultrasound.simulator import Simulator
 
 CLIP_FRAMES = 120
 

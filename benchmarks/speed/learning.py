@@ -3,6 +3,7 @@
 import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -11,19 +12,19 @@ import numpy as np
 from benchmarks.common import table
 from benchmarks.ct import nodules
 from benchmarks.speed.inputs import Inputs, timed, usual
-from lungseg_app.datasets import read_dataset
+from lungseg_app.commands.simulate import simulate_phantoms
 from lungseg_app.evaluation.reader import prompted
 from lungseg_app.imaging.components import dice
 from lungseg_app.imaging.files import write_image
-from lungseg_app.learning.loop import Schedule, Step, fit, mixed_precision_is_sound
-from lungseg_app.learning.preparing import prepare
+from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.models import catalogue
-from lungseg_app.models.runtime import thaw
 from lungseg_app.models.weights import SHIPPED
-from lungseg_app.phantoms.ct.chest import Design
-from lungseg_app.simulation import simulate_phantoms
-from tests.server import serving
-from tests.support import labelled_folder
+from lungseg_app.simulators.ct.chest import Design
+from lungseg_app.training.loop import Schedule, Step, fit, mixed_precision_is_sound
+from lungseg_app.training.optimiser import Optimiser
+from lungseg_app.training.preparing import prepare
+from tests.support.images import labelled_folder
+from tests.support.server import serving
 
 PACKS = {"brn": "breast_lesions_train", "wi_unetpp": "nodule_crops_train"}
 LABELS, STEPS = 30, 25
@@ -35,16 +36,17 @@ def throughput(inputs: Inputs) -> None:
         model, dataset = catalogue.load(SHIPPED / name), read_dataset(inputs.data / pack)
         folder = Path(tempfile.mkdtemp(dir=inputs.scratch))
         groups, _ = prepare(model, [replace(dataset, cases=dataset.cases[:LABELS])], folder, len)
-        for stage, network in model.networks.items():
-            thaw(network)
-            lesson = model.lesson(stage, groups, np.random.default_rng(0))
-            step, batch = Step(network, lesson, mixed_precision_is_sound(network, lesson)), lesson.draw()
-            alone = len(batch.inputs) / usual(lambda step=step, batch=batch: step(batch), STEPS)
+        for stage in model.networks:
+            network, task = model.networks[stage].thaw(), model.task(stage, groups, np.random.default_rng(0))
+            step, batch = Step(network, task, mixed_precision_is_sound(network, task)), task.draw()
+            alone = usual(partial(step, batch), STEPS)
+            optimising = usual(partial(Optimiser(network).step, 1e-5), STEPS)
             schedule = Schedule(1e-5, steps=STEPS, gentle=True)
-            done = fit(network, lambda _, lesson=lesson: lesson, schedule, folder / stage, lambda *_: None)
-            whole = len(batch.inputs) * done.steps / done.seconds
-            rows.append([f"{name}, {stage}", f"{whole:.0f}", f"{alone:.0f}", f"{whole / alone:.2f}"])
-    table(["Samples a second", "Training", "Forward and backward alone", "Share"], rows)
+            done = fit(network, lambda _, task=task: task, schedule, folder / stage, lambda *_: None)
+            whole = done.seconds / done.steps
+            shares = (f"{part / whole:.2f}" for part in (alone, optimising))
+            rows.append([f"{name}, {stage}", f"{len(batch.inputs) / whole:.0f}", *shares])
+    table(["Network", "Samples a second", "Forward and backward, share of a step", "Optimiser"], rows)
 
 
 def _run(inputs: Inputs, studies: Path, model: str) -> list[object]:

@@ -58,10 +58,10 @@ def runtimes(inputs: Inputs) -> None:
     columns = {}
     for model in (catalogue.load(SHIPPED / name) for name in catalogue.MODELS):
         for name, network in model.networks.items():
-            shape = (1, *FINDER_SLAB) if name == "finder" else model.input_shapes[name]
+            shape = (1, *FINDER_SLAB) if name == "finder" else network.shape
             sample = np.random.default_rng(0).standard_normal((1, *shape), np.float32)
             with warnings.catch_warnings(action="ignore"):
-                passes = _passes(network, sample, inputs.scratch)
+                passes = _passes(network.module, sample, inputs.scratch)
                 columns[name] = {runtime: usual(run, 3 if name == "finder" else 20) for runtime, run in passes}
     rows = (
         [runtime, *(f"{1000 * column[runtime]:.1f}" for column in columns.values())] for runtime in columns["finder"]

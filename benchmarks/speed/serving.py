@@ -13,8 +13,8 @@ from benchmarks.speed import baselines
 from benchmarks.speed.inputs import CLIP_FRAMES, Inputs, timed, usual
 from lungseg_app.imaging.files import read_image
 from lungseg_app.imaging.volumes import write_volume
-from tests.browser import Viewer, chromium
-from tests.server import Server, serving, wait_for
+from tests.support.browser import Viewer, chromium
+from tests.support.server import Server, serving, wait_for
 
 # From the button going down to the new mask being in the viewer.
 _TIMED_CLICK = """() => {

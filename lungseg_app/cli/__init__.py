@@ -10,7 +10,7 @@ import typer
 
 from lungseg_app.cli import evaluate, importing, learn, results, simulate, team, use
 from lungseg_app.errors import InputError, TrainingError
-from lungseg_app.tether import end_with_parent
+from lungseg_app.server.child_process import end_with_parent
 
 app = typer.Typer(
     help="Pre-segment lung lesions in CT and ultrasound. A research tool, not a medical device.",

@@ -25,17 +25,17 @@ def evaluate(
     """Score the models against a folder's masks."""
     from tqdm import tqdm
 
-    from lungseg_app.datasets import read_dataset
     from lungseg_app.evaluation.metrics import score
     from lungseg_app.evaluation.reader import prompted
     from lungseg_app.evaluation.summary import CaseScores, summarise
-    from lungseg_app.live_models import Models
+    from lungseg_app.labelling.datasets import read_dataset
+    from lungseg_app.labelling.live_models import LiveModels
 
-    dataset, models = read_dataset(studies, labels).where(where), Models(studies, weights)
+    dataset, models = read_dataset(studies, labels).where(where), LiveModels.for_command(studies, weights)
     results: dict[str, list[CaseScores]] = {}
     for case in tqdm(dataset.cases, unit="case", disable=None, leave=False):
         image, reference = case.read()
-        model = models.suited_to(image.modality)
+        model = models.suited_to(image.modality).segmenter
         with naming(case.id):
             if not clicks and box is None:
                 result = model.segment(image, sensitivity).mask

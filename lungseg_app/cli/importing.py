@@ -17,7 +17,7 @@ def pu2756(
     out: Annotated[Path | None, Option(help="A new folder.  [default: FOLDER-studies]")] = None,
 ) -> None:
     """Ultrasound frames of subpleural lesions (doi:10.6084/m9.figshare.32672274)."""
-    from lungseg_app.importing import import_pu2756
+    from lungseg_app.commands.importing import import_pu2756
 
     out = out or folder.resolve().with_name(f"{folder.resolve().name}-studies")
     count, problems = import_pu2756(folder, out)

@@ -32,16 +32,16 @@ def train(
     seed: Seed = 0,
 ) -> None:
     """Retrain a model. Run the same command again to resume after an interruption."""
-    from lungseg_app.datasets import read_dataset
-    from lungseg_app.learning import training
-    from lungseg_app.learning.preparing import unused
-    from lungseg_app.models import cluster
+    from lungseg_app.labelling.datasets import read_dataset
+    from lungseg_app.labelling.workspace import Workspace
+    from lungseg_app.models import distributed
     from lungseg_app.models.weights import SHIPPED
-    from lungseg_app.retraining import retrain
+    from lungseg_app.retraining.run import retrain
     from lungseg_app.store.database import Database
-    from lungseg_app.workspace import Workspace
+    from lungseg_app.training import trainer
+    from lungseg_app.training.preparing import unused
 
-    recipe = training.Recipe(model, minutes, steps, from_scratch, variant, only, rate, seed, command_line())
+    recipe = trainer.Recipe(model, minutes, steps, from_scratch, variant, only, rate, seed, command_line())
     weighted = zip(studies, _shares(shares, len(studies)), strict=True)
     if not out:
         # The first folder gets a store, so that its labels are read as revisions.
@@ -49,13 +49,13 @@ def train(
     datasets = [replace(read_dataset(folder).where(where), share=share) for folder, share in weighted]
     if from_scratch and only and not out:
         raise InputError("a version needs both networks trained; give --out to train only one from scratch")
-    with cluster.joined(), _progress_bar(silent=cluster.rank() > 0) as report:
+    with distributed.joined(), _progress_bar(silent=distributed.rank() > 0) as report:
         if out:
-            card = training.train(recipe, datasets, weights or SHIPPED / model, out, out / ".training", report)
+            card = trainer.train(recipe, datasets, weights or SHIPPED / model, out, out / ".training", report)
             outcome = f"Wrote {model} to {out}{unused(card.data)}"
         else:
             outcome = retrain(Workspace(studies[0]), recipe, report, datasets, weights)
-        leads = not cluster.rank()
+        leads = not distributed.rank()
     if leads:
         print(outcome)
 
@@ -71,11 +71,11 @@ def models(
     ] = None,
 ) -> None:
     """List a folder's model versions, promote one, or roll back. A running server follows at once."""
-    from lungseg_app import training_status
+    from lungseg_app.labelling.workspace import AUTOMATIC
     from lungseg_app.models import catalogue
+    from lungseg_app.store import training_status
     from lungseg_app.store.database import Database
     from lungseg_app.store.versions import Versions
-    from lungseg_app.workspace import AUTOMATIC
 
     versions = Versions(database := Database(studies))
     if automatic is not None:
@@ -99,10 +99,10 @@ def prepare(
     linger: Annotated[float, Option(min=0, help="Wait this many seconds for more work before ending.")] = 0,
 ) -> None:
     """Make the proposals and scores that readers will need. A running server does this by itself."""
-    from lungseg_app.assessing import Assessor
-    from lungseg_app.workspace import Workspace
+    from lungseg_app.labelling.presegmenting import Presegmenter
+    from lungseg_app.labelling.workspace import Workspace
 
-    count = Assessor(Workspace(studies)).finish(linger)
+    count = Presegmenter(Workspace(studies)).finish(linger)
     print(f"Prepared {count} case{'s' * (count != 1)}")
 
 

@@ -22,8 +22,8 @@ def report(
     out: Annotated[Path, Option(help="The page to write.")] = Path("report.html"),
 ) -> None:
     """Write one HTML page with each lesion's picture and figures, and the plots of any phantom study."""
-    from lungseg_app.results import write_report
-    from lungseg_app.workspace import Workspace
+    from lungseg_app.commands.report import write_report
+    from lungseg_app.labelling.workspace import Workspace
 
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"expected --out as a file that ends in .html, got {out}")
@@ -41,10 +41,10 @@ def export(
     ] = None,
 ) -> None:
     """Take the submitted labels out."""
-    from lungseg_app import exporting
-    from lungseg_app.workspace import Workspace
+    from lungseg_app.commands.export import export_labels
+    from lungseg_app.labelling.workspace import Workspace
 
-    count, problems = exporting.export(Workspace(studies), out, layout, key)
+    count, problems = export_labels(Workspace(studies), out, layout, key)
     finish(f"Wrote {count} case{'s' * (count != 1)} to {out}", problems)
 
 
@@ -54,8 +54,8 @@ def carry(
 ) -> None:
     """Propose a scan's label for each unlabelled scan that shows the same phantom, whatever its patient is called."""
     from lungseg_app.imaging import Modality
+    from lungseg_app.labelling.workspace import Workspace
     from lungseg_app.store.labels import FINAL, authoritative
-    from lungseg_app.workspace import Workspace
 
     workspace = Workspace(studies)
     workspace.refresh()

@@ -33,7 +33,7 @@ def ultrasound(
     seed: Seed = 0,
 ) -> None:
     """B-mode frames or clips of lung, most with a subpleural lesion."""
-    from lungseg_app.simulation import simulate_ultrasound
+    from lungseg_app.commands.simulate import simulate_ultrasound
 
     made = simulate_ultrasound(out, command_line(), seed, count, frames, size, textures, backgrounds)
     print(f"Wrote {made} simulated cases to {out}")
@@ -59,8 +59,8 @@ def ct(
     seed: Seed = 0,
 ) -> None:
     """Scans of a chest phantom with small nodules, and a table of them."""
-    from lungseg_app.phantoms.ct.chest import Design
-    from lungseg_app.simulation import simulate_implants, simulate_phantoms
+    from lungseg_app.commands.simulate import simulate_implants, simulate_phantoms
+    from lungseg_app.simulators.ct.chest import Design
 
     design = Design(nodules, diameters_mm, hounsfield, pixel_mm, slice_mm, length_mm)
     if backgrounds:

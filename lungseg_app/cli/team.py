@@ -57,9 +57,9 @@ def labels(
     restore: Annotated[int | None, Option(metavar="REVISION", help="Make an earlier revision the label again.")] = None,
 ) -> None:
     """List the cases and the files that cannot be used, or one case's label revisions."""
-    from lungseg_app.history import history
+    from lungseg_app.labelling.history import history
+    from lungseg_app.labelling.workspace import Workspace
     from lungseg_app.store.labels import authoritative
-    from lungseg_app.workspace import Workspace
 
     workspace = Workspace(studies)
     workspace.refresh()

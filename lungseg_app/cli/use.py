@@ -30,17 +30,17 @@ def segment(
     ] = Format.MASK,
 ) -> None:
     """Mark the lesions in CT scans and ultrasound frames. Run it again to resume after an interruption."""
-    from lungseg_app.batch import Order, segment_all
-    from lungseg_app.models import cluster
+    from lungseg_app.commands.segment import Order, segment_all
+    from lungseg_app.models import distributed
 
     failed = False
-    with cluster.joined():
+    with distributed.joined():
         for line, is_problem in segment_all(
             inputs, Order(out, model, sensitivity, weights, file_format is Format.DICOM)
         ):
             print(f"lungseg: {line}" if is_problem else line, file=sys.stderr if is_problem else sys.stdout, flush=True)
             failed |= is_problem
-        cluster.gathered(None)
+        distributed.gathered(None)
     raise Exit(int(failed))
 
 

@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
-from scipy.spatial import KDTree
 
 from lungseg_app.imaging import Mask, Modality
 from lungseg_app.imaging.components import bounds, parts
@@ -85,5 +83,8 @@ def _surface_distances(first: np.ndarray, second: np.ndarray, spacing: np.ndarra
     """From each border voxel of either mask to the other's border, pooled."""
     if not (first.any() and second.any()):
         return np.zeros(0)
-    borders = [np.argwhere(mask & ~ndimage.binary_erosion(mask)) * spacing for mask in (first, second)]
-    return np.concatenate([KDTree(to).query(origin)[0] for origin, to in (borders, borders[::-1])])
+    from monai.metrics import get_mask_edges, get_surface_distance
+
+    borders = get_mask_edges(first, second, crop=False)
+    distances = (get_surface_distance(origin, to, spacing=spacing) for origin, to in (borders, borders[::-1]))
+    return np.concatenate([np.asarray(each, float) for each in distances])

@@ -4,15 +4,15 @@ import hashlib
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from torch import nn
 
 from lungseg_app.errors import InputError, NotFoundError
 from lungseg_app.imaging import Modality
-from lungseg_app.imaging.files import blaming, replacing
+from lungseg_app.imaging.files import replacing
 from lungseg_app.models.model import Segmenter
+from lungseg_app.models.network import Weights
 from lungseg_app.models.nodule.segmenter import NoduleSegmenter
-from lungseg_app.models.runtime import freeze, place
 from lungseg_app.models.subpleural.segmenter import SubpleuralSegmenter
 from lungseg_app.models.weights import Card
 
@@ -35,10 +35,7 @@ def build(card: Card, folder: Path | None) -> Segmenter:
     model = kind_named(card.model)(card.settings)
     for name, network in model.networks.items():
         if folder and card.steps(name):
-            with blaming(f"{folder.name}/{name}.safetensors"):
-                network.load_state_dict(load_file(folder / f"{name}.safetensors"))
-            freeze(network, model.input_shapes[name])
-        place(network)
+            network.load(Weights.read(folder / f"{name}.safetensors", card.settings))
     return model
 
 

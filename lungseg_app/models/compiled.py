@@ -4,8 +4,10 @@ import hashlib
 import sys
 import threading
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from platformdirs import user_cache_path
 from torch import nn
 
 from lungseg_app.imaging.files import replacing
+from lungseg_app.models.runtime import has_bfloat16
 
 ANY = -1
 KEPT_GRAPHS = 16
@@ -38,14 +41,26 @@ def _core() -> Any:
 
 def precision() -> str:
     """Left alone, OpenVINO would take float16 on Arm, which these networks have not been checked under."""
-    return "bf16" if "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES") else "f32"
+    return "bf16" if has_bfloat16() else "f32"
+
+
+@cache
+def _code() -> str:
+    """Names all that a trace depends on, besides the weights and their settings."""
+    code = hashlib.sha256(repr((openvino().__version__, torch.__version__, version("monai"))).encode())
+    for path in sorted(Path(__file__).parent.rglob("*.py")):
+        code.update(path.read_bytes())
+    return code.hexdigest()
 
 
 class Compiled:
-    """``shape`` is that of one sample, with ``ANY`` for a free axis. The weights must not change afterwards."""
+    """``shape`` is that of one sample, with ``ANY`` for a free axis. The weights must not change afterwards.
 
-    def __init__(self, network: nn.Module, shape: tuple[int, ...]) -> None:
-        self._network, self._shape = network, shape
+    ``module`` is called only if no graph is kept under ``digest``.
+    """
+
+    def __init__(self, module: Callable[[], nn.Module], shape: tuple[int, ...], digest: str | None) -> None:
+        self._module, self._shape, self._digest = module, shape, digest
         self._model: Any = None
         self._idle: list[Any] = []
 
@@ -71,19 +86,17 @@ class Compiled:
         return self._model
 
     def _graph(self) -> Any:
-        key = hashlib.sha256(repr((openvino().__version__, self._shape, self._network)).encode())
-        for tensor in self._network.state_dict().values():
-            key.update(tensor.numpy().tobytes("A"))
-        for path in sorted(Path(__file__).parent.rglob("*.py")):
-            key.update(path.read_bytes())
+        if not self._digest:
+            return traced(self._module(), self._shape)
+        key = hashlib.sha256(repr((_code(), self._shape, self._digest)).encode())
         kept = user_cache_path("lungseg") / f"{key.hexdigest()[:24]}.xml"
-        # The cache only saves a second, so a folder that is missing, damaged or read-only does no harm.
+        # The cache only saves seconds, so a folder that is missing, damaged or read-only does no harm.
         with suppress(OSError, RuntimeError):
             weights = openvino().Tensor(np.fromfile(kept.with_suffix(".bin"), np.uint8))
             graph = _core().read_model(kept.read_bytes(), weights)
             kept.touch()
             return graph
-        graph = traced(self._network, self._shape)
+        graph = traced(self._module(), self._shape)
         with suppress(OSError, RuntimeError):
             _keep(graph, kept)
         return graph

@@ -52,7 +52,7 @@ class Group:
     share: float
 
 
-class Urn(Generic[Item]):
+class WeightedSampler(Generic[Item]):
     """Draws a group by its share, then one of the items that ``items_of`` finds in its examples.
 
     A group with few items gets less than its share, or they would be learnt by heart.

@@ -8,17 +8,15 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
-from torch import nn
 
 from lungseg_app.errors import InputError
 from lungseg_app.imaging import Image, Mask, Modality
-from lungseg_app.imaging.likeness import thumbnail
-from lungseg_app.models.compiled import ANY
+from lungseg_app.imaging.perceptual_hash import thumbnail
 from lungseg_app.models.examples import Group
-from lungseg_app.models.lessons import Lesson
+from lungseg_app.models.network import Network
 from lungseg_app.models.prompts import Point, Prompt, check_prompt
 from lungseg_app.models.regions import Patch, Raster
-from lungseg_app.models.runtime import probabilities
+from lungseg_app.models.task import Task
 
 DEFAULT_SENSITIVITY = 0.5
 
@@ -33,7 +31,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Proposal:
-    """``uncertainty`` is 0 when the model has no doubt about anything in the image, and at most 1."""
+    """``uncertainty`` is 0 when the model is sure of everything in the image, and at most 1."""
 
     mask: Mask
     findings: tuple[Finding, ...]
@@ -55,8 +53,7 @@ class Segmenter(ABC):
     variants: ClassVar[dict[str, dict[str, Any]]]
     # Each network's rate for retraining a model that does badly on a site's images, and one that does well.
     retraining_rates: ClassVar[dict[str, tuple[float, float]]]
-    networks: dict[str, nn.Module]
-    input_shapes: dict[str, tuple[int, ...]]
+    networks: dict[str, Network]
     # Tells one trained state from every other, also when an upgrade ships new weights.
     fingerprint = ""
 
@@ -95,8 +92,8 @@ class Segmenter(ABC):
 
     def warm_up(self) -> None:
         """Pay now for what the first answer would otherwise wait for."""
-        for name, network in () if self._warm else self.networks.items():
-            probabilities(network, np.zeros([1, *(32 if n == ANY else n for n in self.input_shapes[name])]))
+        for network in () if self._warm else self.networks.values():
+            network.warm_up()
         self._warm = True
 
     def _check(self, image: Image) -> None:
@@ -122,9 +119,9 @@ class Segmenter(ABC):
         """What a labelled case gives to train on: rasters, each with its mask and sites."""
 
     @abstractmethod
-    def lesson(self, network: str, groups: Sequence[Group], rng: np.random.Generator) -> Lesson: ...
+    def task(self, network: str, groups: Sequence[Group], rng: np.random.Generator) -> Task: ...
 
 
-def doubt(confidences: Sequence[float], disagreements: Sequence[float]) -> float:
-    """A proposal's uncertainty: half for its most doubtful candidate, half for its least certain outline."""
+def uncertainty_of(confidences: Sequence[float], disagreements: Sequence[float]) -> float:
+    """A proposal's uncertainty: half for its least certain candidate, half for its least certain outline."""
     return 0.5 * max((1 - abs(2 * c - 1) for c in confidences), default=0.0) + 0.5 * max(disagreements, default=0.0)

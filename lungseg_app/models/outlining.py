@@ -7,12 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from torch import nn
 
 from lungseg_app.imaging.components import Window, block, bounds, deepest, joined, middle, numbered, size, start
+from lungseg_app.models.network import Network
 from lungseg_app.models.prompts import Point, Prompt, as_point, prompt_channels
 from lungseg_app.models.regions import Patch, Raster, Region
-from lungseg_app.models.runtime import probabilities
 
 MAX_REFRAMINGS = 4
 MAX_CLICK_PASSES = 6
@@ -92,7 +91,7 @@ class Outliner:
     frames the next, does not, or it would leak into vessels more often.
     """
 
-    network: nn.Module
+    network: Network
     framing: Framing
     picture: Callable[[Raster, Region], np.ndarray]
     mirrors: tuple[tuple[int, ...], ...]
@@ -109,7 +108,7 @@ class Outliner:
         mirrors = ((), *self.mirrors) if careful else ((),)
         inputs = np.stack([np.flip(channels, axes) for channels in map(self.inputs, crops) for axes in mirrors])
         outlines = []
-        for crop, outputs in zip(crops, np.split(probabilities(self.network, inputs), len(crops)), strict=True):
+        for crop, outputs in zip(crops, np.split(self.network(inputs), len(crops)), strict=True):
             views = np.stack([np.flip(output, axes) for output, axes in zip(outputs, mirrors, strict=True)])
             mean = views[:, 0].mean(axis=0)
             # How far the heads and the mirrored views disagree, per voxel of lesion.

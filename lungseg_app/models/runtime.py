@@ -1,4 +1,4 @@
-"""Running a network: the one place that knows the device, the precision and the memory layout."""
+"""Running a torch module: the one place that knows the device, the precision and the memory layout."""
 
 import os
 from collections.abc import Callable
@@ -8,8 +8,6 @@ from typing import TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-
-from lungseg_app.models.compiled import Compiled
 
 GPU_BATCH, CPU_BATCH = 64, 8
 Result = TypeVar("Result")
@@ -44,20 +42,12 @@ def place(network: nn.Module) -> nn.Module:
     return network.eval()
 
 
-def freeze(network: nn.Module, shape: tuple[int, ...]) -> None:
-    """Promise that the weights stay as they are until ``thaw``, so that a CPU may run a compiled copy."""
-    if device().type == "cpu":
-        vars(network)["compiled"] = Compiled(network, shape)
-
-
-def thaw(network: nn.Module) -> None:
-    vars(network).pop("compiled", None)
-
-
 def has_bfloat16() -> bool:
+    """Whether bfloat16 is native and allowed. Training and the compiled networks both go by this."""
     if device().type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    # oneDNN heeds ONEDNN_MAX_CPU_ISA, but also says yes where it would only emulate bfloat16, which is slower.
+    return torch.ops.mkldnn._is_mkldnn_bf16_supported() and torch.cpu._is_avx512_bf16_supported()
 
 
 def within_memory(work: Callable[[int], Result], batch: int) -> tuple[Result, int]:
@@ -73,10 +63,8 @@ def within_memory(work: Callable[[int], Result], batch: int) -> tuple[Result, in
 
 
 def probabilities(network: nn.Module, inputs: np.ndarray | Tensor) -> np.ndarray:
-    """The sigmoid of the network's logits, for inputs indexed [sample, channel, ...]."""
+    """The sigmoid of a torch module's logits, for inputs indexed [sample, channel, ...]."""
     samples = inputs if isinstance(inputs, Tensor) else torch.from_numpy(np.ascontiguousarray(inputs, np.float32))
-    if compiled := vars(network).get("compiled"):
-        return compiled(samples.contiguous().numpy())
     on_gpu = device().type == "cuda"
 
     def run(batch: int) -> np.ndarray:

@@ -5,15 +5,15 @@ import time
 from contextlib import suppress
 
 from lungseg_app.errors import InputError, UnavailableError
-from lungseg_app.export.dicom import datasets
-from lungseg_app.learning.selection import is_leased
+from lungseg_app.formats.dicom import datasets
+from lungseg_app.labelling.results import result_of
+from lungseg_app.labelling.strategies import is_leased
+from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.pacs.client import Client
 from lungseg_app.pacs.source import PacsSource
-from lungseg_app.results import result_of
 from lungseg_app.store.cases import Case
 from lungseg_app.store.labels import FINAL, Revision, authoritative
 from lungseg_app.store.segmentations import AUTHOR
-from lungseg_app.workspace import Workspace
 
 LISTING_SECONDS, RETRYING_SECONDS = 30.0, 300.0
 # While readers are asking for cases, this many unlabelled ones are kept ready.

@@ -10,10 +10,10 @@ from monailabel.interfaces.datastore import Datastore
 
 from lungseg_app.errors import InputError
 from lungseg_app.imaging.labels import read_mask
+from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.server.params import LabelParams
 from lungseg_app.store.cases import Case
 from lungseg_app.store.labels import FINAL, PROPOSAL, Revision
-from lungseg_app.workspace import Workspace
 
 
 class WorkspaceDatastore(Datastore):

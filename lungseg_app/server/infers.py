@@ -6,11 +6,12 @@ from typing import Any
 
 from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 
-from lungseg_app.desk import Desk
 from lungseg_app.errors import InputError, NotFoundError
 from lungseg_app.imaging import Image, Mask, Modality
 from lungseg_app.imaging.labels import STROKES, read_mask, read_segments, write_mask
-from lungseg_app.lesions import measure
+from lungseg_app.labelling.queue import CaseQueue
+from lungseg_app.labelling.workspace import Workspace
+from lungseg_app.measurements import measure
 from lungseg_app.models import catalogue
 from lungseg_app.models.catalogue import AUTO
 from lungseg_app.models.correction import correct, follow_strokes
@@ -18,7 +19,6 @@ from lungseg_app.models.model import DEFAULT_SENSITIVITY, Segmenter
 from lungseg_app.server.params import ClickParams, InferParams, LabelParams
 from lungseg_app.server.uploads import Lent, Uploads, shown_name
 from lungseg_app.store.cases import Case
-from lungseg_app.workspace import Workspace
 
 LABELS = [Modality.ULTRASOUND.label, Modality.CT.label]
 DESCRIPTIONS = {
@@ -44,11 +44,17 @@ class Infer(InferTask):
     """A request holds ``image`` (a case's id, or a ``Lent`` image), the client's ``params``, and any ``label`` file."""
 
     def __init__(
-        self, workspace: Workspace, desk: Desk, uploads: Uploads, kind: InferType, description: str, model: str = AUTO
+        self,
+        workspace: Workspace,
+        case_queue: CaseQueue,
+        uploads: Uploads,
+        kind: InferType,
+        description: str,
+        model: str = AUTO,
     ) -> None:
         labels = LABELS if model == AUTO else [catalogue.MODELS[model].modality.label]
         super().__init__(kind, labels, 3, description)
-        self._workspace, self._desk, self._uploads, self._model = workspace, desk, uploads, model
+        self._workspace, self._case_queue, self._uploads, self._model = workspace, case_queue, uploads, model
 
     def is_valid(self) -> bool:
         return True
@@ -61,8 +67,8 @@ class Infer(InferTask):
         image = subject.image if isinstance(subject, Lent) else workspace.cases.image(subject)
         if ending == ".png" and len(image.voxels) > 1:
             raise InputError(f"a PNG cannot hold a mask of {image.geometry.size_text}")
-        version, model = workspace.proposals.model(self._model, image.modality)
-        mask = self.answer(Job(subject, image, model, params, request.get("label"), reader))
+        live = workspace.models.suited_to(image.modality, self._model)
+        mask = self.answer(Job(subject, image, live.segmenter, params, request.get("label"), reader))
         path = self._uploads.new_path(ending)
         write_mask(mask, path)
         lesions = (
@@ -73,8 +79,8 @@ class Infer(InferTask):
         # Slicer gives value n to the n-th name, so there is one value and one name.
         return str(path), {
             "label_names": {image.modality.label: 1},
-            "model": model.name,
-            "version": version,
+            "model": live.segmenter.name,
+            "version": live.version,
             "lesions": [lesion.row() for lesion in lesions],
         }
 
@@ -83,8 +89,8 @@ class Infer(InferTask):
 
 
 class Segment(Infer):
-    def __init__(self, workspace: Workspace, desk: Desk, uploads: Uploads, model: str) -> None:
-        super().__init__(workspace, desk, uploads, InferType.SEGMENTATION, DESCRIPTIONS[model], model)
+    def __init__(self, workspace: Workspace, case_queue: CaseQueue, uploads: Uploads, model: str) -> None:
+        super().__init__(workspace, case_queue, uploads, InferType.SEGMENTATION, DESCRIPTIONS[model], model)
         self.config()["sensitivity"] = DEFAULT_SENSITIVITY
 
     def answer(self, job: Job) -> Mask:
@@ -92,15 +98,17 @@ class Segment(Infer):
         if isinstance(job.subject, Lent):
             job.subject.proposal = job.model.segment(job.image, sensitivity)
             return job.subject.proposal.mask
-        return self._desk.first_look(job.subject, job.reader, self._model, sensitivity)
+        return self._case_queue.first_look(job.subject, job.reader, self._model, sensitivity)
 
 
 class Submitted(Infer):
-    def __init__(self, workspace: Workspace, desk: Desk, uploads: Uploads) -> None:
-        super().__init__(workspace, desk, uploads, InferType.SEGMENTATION, "The label that was submitted for this case")
+    def __init__(self, workspace: Workspace, case_queue: CaseQueue, uploads: Uploads) -> None:
+        super().__init__(
+            workspace, case_queue, uploads, InferType.SEGMENTATION, "The label that was submitted for this case"
+        )
 
     def answer(self, job: Job) -> Mask:
-        if isinstance(job.subject, Case) and (label := self._desk.label(job.subject, job.reader)):
+        if isinstance(job.subject, Case) and (label := self._case_queue.label(job.subject, job.reader)):
             return label
         raise NotFoundError("no label has been submitted for this image")
 
@@ -108,9 +116,9 @@ class Submitted(Infer):
 class Click(Infer):
     """Slicer sends no mask, so clicks apply to the case's latest proposal or label unless one is sent along."""
 
-    def __init__(self, workspace: Workspace, desk: Desk, uploads: Uploads) -> None:
+    def __init__(self, workspace: Workspace, case_queue: CaseQueue, uploads: Uploads) -> None:
         super().__init__(
-            workspace, desk, uploads, InferType.DEEPGROW, "Add, grow, trim or remove lesions by clicks or a box"
+            workspace, case_queue, uploads, InferType.DEEPGROW, "Add, grow, trim or remove lesions by clicks or a box"
         )
 
     def answer(self, job: Job) -> Mask:
@@ -125,13 +133,13 @@ class Click(Infer):
             job.subject.proposal = job.subject.proposal or job.model.segment(job.image)
             mask = job.subject.proposal.mask
         else:
-            mask = self._desk.shown(job.subject, job.reader)
+            mask = self._case_queue.shown(job.subject, job.reader)
         return correct(job.model, job.image, mask, prompt)
 
 
 class Scribble(Infer):
-    def __init__(self, workspace: Workspace, desk: Desk, uploads: Uploads) -> None:
-        super().__init__(workspace, desk, uploads, InferType.SCRIBBLES, "Refine the segment near the strokes")
+    def __init__(self, workspace: Workspace, case_queue: CaseQueue, uploads: Uploads) -> None:
+        super().__init__(workspace, case_queue, uploads, InferType.SCRIBBLES, "Refine the segment near the strokes")
 
     def answer(self, job: Job) -> Mask:
         segments = LabelParams.model_validate(job.params).segments

@@ -12,14 +12,15 @@ from contextlib import suppress
 import psutil
 import torch
 
-from lungseg_app import retraining, training_status
-from lungseg_app.assessing import Assessor
 from lungseg_app.errors import ConflictError, InputError
+from lungseg_app.labelling.presegmenting import Presegmenter
+from lungseg_app.labelling.workspace import AUTOMATIC, Workspace
 from lungseg_app.models import catalogue
+from lungseg_app.retraining import run as retraining
+from lungseg_app.server.child_process import CHILD
 from lungseg_app.server.params import TrainParams
-from lungseg_app.tether import TETHERED
-from lungseg_app.training_status import Status
-from lungseg_app.workspace import AUTOMATIC, Workspace
+from lungseg_app.store import training_status
+from lungseg_app.store.training_status import Status
 
 PAUSE_SECONDS, AFTER_FAILURE_SECONDS, LINGERING_SECONDS = 2.0, 300.0, 60
 _LOW = getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10)
@@ -56,8 +57,8 @@ class Jobs:
 
     def _look_around(self) -> None:
         self._workspace.keep_fresh()
-        for modality in (kind.modality for kind in catalogue.MODELS.values()):
-            self._workspace.proposals.model(catalogue.AUTO, modality)[1].warm_up()
+        for name in catalogue.MODELS:
+            self._workspace.models.named(name).segmenter.warm_up()
 
     def _train_if_due(self) -> None:
         if self._trainer:
@@ -73,7 +74,7 @@ class Jobs:
         if self._preparer and self._preparer.returncode:
             log.warning("Pre-segmenting failed; 'lungseg prepare' gives the reason")
             self._preparer, self._resting_until = None, time.monotonic() + AFTER_FAILURE_SECONDS
-        if time.monotonic() > self._resting_until and Assessor(self._workspace).pending():
+        if time.monotonic() > self._resting_until and Presegmenter(self._workspace).pending():
             words = ["-m", "lungseg_app", "prepare", self._studies, "--linger", str(LINGERING_SECONDS)]
             self._preparer = _start(words, _LOWEST)
 
@@ -85,7 +86,7 @@ def _start(words: Sequence[str], priority: int) -> subprocess.Popen[bytes]:
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        env=os.environ | {TETHERED: "1", "OMP_WAIT_POLICY": "PASSIVE"},
+        env=os.environ | {CHILD: "1", "OMP_WAIT_POLICY": "PASSIVE"},
     )
     with suppress(psutil.Error):
         psutil.Process(process.pid).nice(priority)

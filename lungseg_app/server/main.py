@@ -7,9 +7,10 @@ from typing import Any
 from monailabel.interfaces.app import MONAILabelApp
 
 from lungseg_app import __version__
-from lungseg_app.desk import Desk
 from lungseg_app.errors import NotFoundError
-from lungseg_app.learning.selection import STRATEGIES
+from lungseg_app.labelling.queue import CaseQueue
+from lungseg_app.labelling.strategies import STRATEGIES
+from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.models import catalogue
 from lungseg_app.models.catalogue import AUTO
 from lungseg_app.pacs import address
@@ -18,7 +19,6 @@ from lungseg_app.server import infers, tasks, web
 from lungseg_app.server.datastore import WorkspaceDatastore
 from lungseg_app.server.jobs import Jobs
 from lungseg_app.server.uploads import Uploads
-from lungseg_app.workspace import Workspace
 
 
 class LungsegApp(MONAILabelApp):
@@ -31,7 +31,7 @@ class LungsegApp(MONAILabelApp):
             self.pacs.list_if_due()
         else:
             self.workspace = Workspace(Path(studies))
-        self.desk = Desk(self.workspace)
+        self.case_queue = CaseQueue(self.workspace)
         self.jobs = Jobs(self.workspace)
         self.uploads = Uploads(self.workspace.database.folder / "uploads")
         super().__init__(
@@ -49,7 +49,7 @@ class LungsegApp(MONAILabelApp):
         return WorkspaceDatastore(self.workspace)
 
     def init_infers(self) -> dict[str, infers.Infer]:
-        parts = (self.workspace, self.desk, self.uploads)
+        parts = (self.workspace, self.case_queue, self.uploads)
         return {
             **{name: infers.Segment(*parts, name) for name in (AUTO, *catalogue.MODELS)},
             "submitted": infers.Submitted(*parts),
@@ -61,7 +61,7 @@ class LungsegApp(MONAILabelApp):
         return {name: tasks.Retrain(self.workspace.database, self.jobs, name) for name in catalogue.MODELS}
 
     def init_strategies(self) -> dict[str, tasks.NextCase]:
-        return {name: tasks.NextCase(self.desk, name) for name in STRATEGIES}
+        return {name: tasks.NextCase(self.case_queue, name) for name in STRATEGIES}
 
     def _load_sessions(self, load: bool = False) -> None:
         """Sessions are kept by ``Uploads``, inside the studies folder."""

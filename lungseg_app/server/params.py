@@ -8,9 +8,9 @@ from pydantic import BaseModel, Field
 from lungseg_app.errors import InputError
 from lungseg_app.imaging import Geometry, Modality
 from lungseg_app.imaging.components import Window
-from lungseg_app.learning.training import DEFAULT_MINUTES
 from lungseg_app.models.model import DEFAULT_SENSITIVITY
 from lungseg_app.models.prompts import Prompt, as_point
+from lungseg_app.training.trainer import DEFAULT_MINUTES
 
 MAX_POINTS = 200
 ANY_MODALITY: Final = "any"

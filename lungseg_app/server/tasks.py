@@ -6,13 +6,13 @@ from monailabel.interfaces.datastore import Datastore
 from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.interfaces.tasks.train import TrainTask
 
-from lungseg_app import training_status
-from lungseg_app.desk import Desk
 from lungseg_app.imaging import Modality
-from lungseg_app.learning.selection import STRATEGIES
+from lungseg_app.labelling.queue import CaseQueue
+from lungseg_app.labelling.strategies import STRATEGIES
 from lungseg_app.server.infers import DESCRIPTIONS
 from lungseg_app.server.jobs import Jobs
 from lungseg_app.server.params import ANY_MODALITY, TrainParams
+from lungseg_app.store import training_status
 from lungseg_app.store.database import Database
 
 
@@ -43,14 +43,14 @@ class Retrain(TrainTask):
 
 
 class NextCase(Strategy):
-    def __init__(self, desk: Desk, strategy: str) -> None:
+    def __init__(self, case_queue: CaseQueue, strategy: str) -> None:
         super().__init__(STRATEGIES[strategy].description)
-        self._desk, self._strategy = desk, strategy
+        self._case_queue, self._strategy = case_queue, strategy
 
     def info(self) -> dict[str, Any]:
         """Slicer shows a list as a choice under Options."""
         return super().info() | {"config": {"modality": [ANY_MODALITY, *Modality]}}
 
     def __call__(self, request: dict[str, Any], datastore: Datastore) -> dict[str, Any]:
-        case = self._desk.next_case(self._strategy, request.get("reader", ""), modality=request.get("only"))
+        case = self._case_queue.next_case(self._strategy, request.get("reader", ""), modality=request.get("only"))
         return {"id": case.id} if case else {}

@@ -10,19 +10,19 @@ from fastapi import Request
 from fastapi.middleware import Middleware
 from fastapi.responses import JSONResponse
 from monailabel.app import app as web
-from monailabel.interfaces.app import MONAILabelApp
 from pydantic import ValidationError
 
 from lungseg_app.errors import ConflictError, ForbiddenError, InputError, NotFoundError, UnavailableError
 from lungseg_app.server.guard import Guard, bind_locally_unless_asked
 from lungseg_app.server.routes import dashboard, datastore, dicomweb, infer, loop, ohif, training, viewer
+from lungseg_app.server.services import Services
 from lungseg_app.store.users import Users
 
 _STATUS: dict[type, int] = {NotFoundError: 404, ConflictError: 409, ForbiddenError: 403, UnavailableError: 503}
 log = logging.getLogger(__name__)
 
 
-def take_over(app: MONAILabelApp) -> None:
+def take_over(app: Services) -> None:
     web.state.lungseg = app
     web.router.routes[:] = [route for route in web.router.routes if getattr(route, "path", None) == web.openapi_url]
     for module in (dashboard, loop, training, infer, datastore, viewer, dicomweb, ohif):

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from lungseg_app.imaging.components import Window, block, bounds, numbered, size, start, widened
 from lungseg_app.models.layers import conv, conv_block, resized
+from lungseg_app.models.network import Network
 from lungseg_app.models.prompts import Point, as_point
 from lungseg_app.models.regions import Patch, Raster, Region
-from lungseg_app.models.runtime import probabilities
 
 Array = TypeVar("Array", np.ndarray, Tensor)
 STRIDE = 2
@@ -67,7 +67,7 @@ def finder_input(scan: Raster, region: Region) -> np.ndarray:
 
 
 def find(
-    network: nn.Module, scan: Raster, lungs: tuple[Region, np.ndarray], step_mm: float, floor: float
+    network: Network, scan: Raster, lungs: tuple[Region, np.ndarray], step_mm: float, floor: float
 ) -> list[Candidate]:
     """Every peak above ``floor`` within the lungs, most likely first."""
     grid, mask = lungs
@@ -105,7 +105,7 @@ def find(
     return candidates
 
 
-def _heat(network: nn.Module, scan: Raster, fine: Region, inside: np.ndarray) -> np.ndarray:
+def _heat(network: Network, scan: Raster, fine: Region, inside: np.ndarray) -> np.ndarray:
     """Only blocks that hold lung are looked at, each with a margin. They also bound the memory that it takes."""
     heat = np.zeros(inside.shape, np.float32)
     for first in range(0, len(inside), _SLAB):
@@ -119,5 +119,5 @@ def _heat(network: nn.Module, scan: Raster, fine: Region, inside: np.ndarray) ->
         region = Region(fine.to_raster(STRIDE * (low + count / 2) - 0.5), fine.step, as_point(STRIDE * count))
         inputs = standardised(region.sample_on_device(scan.voxels, LIMITS_HU))
         own = bounds(slab)
-        heat[own] = Patch(block(low, count), probabilities(network, inputs[None])[0, 0]).within(own)
+        heat[own] = Patch(block(low, count), network(inputs[None])[0, 0]).within(own)
     return heat * inside

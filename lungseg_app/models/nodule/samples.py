@@ -1,7 +1,7 @@
-"""Training samples for CT: other scanners' versions of a block, and the finder's lesson."""
+"""Training samples for CT: other scanners' versions of a block, and the finder's task."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
@@ -11,12 +11,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from lungseg_app.imaging.components import Window, middle, size
-from lungseg_app.models.examples import Example, Group, Urn
-from lungseg_app.models.lessons import Batch
+from lungseg_app.models.examples import Example, Group, WeightedSampler
 from lungseg_app.models.nodule.finder import LIMITS_HU, STRIDE, finder_input
 from lungseg_app.models.regions import Raster, Region
+from lungseg_app.models.task import Batch
 
 PATCH = 40
+Place = tuple[Example, np.ndarray]
 
 
 def view(
@@ -86,42 +87,34 @@ def _rescanned(voxels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return voxels * np.float32(rng.normal(1, 0.03)) + np.float32(rng.normal(0, 15))
 
 
-class FinderLesson:
-    """Patches with a nodule anywhere in them, patches of plain lung, and those that fooled the finder before.
+class FinderTask:
+    """Patches with a nodule anywhere in them, patches of plain lung, and those that fooled the finder in this run."""
 
-    ``mistakes`` gives the places in an example where the finder is known to be wrong, either way.
-    """
-
-    def __init__(
-        self,
-        groups: Sequence[Group],
-        step_mm: float,
-        mistakes: Callable[[Example], Sequence[Window]],
-        rng: np.random.Generator,
-        batch: int = 24,
-    ) -> None:
+    def __init__(self, groups: Sequence[Group], step_mm: float, rng: np.random.Generator, batch: int = 24) -> None:
         self._step_mm, self._rng, self._batch = step_mm, rng, batch
-        self._lesions = Urn(groups, lambda example: [(example, window) for window in example.lesions])
-        self._mistakes = Urn(groups, lambda example: [(example, window) for window in mistakes(example)])
-        self._scans = Urn(groups, lambda example: [example] * -(-len(example.sites) // 300))
-        self._hard: deque[tuple[Example, np.ndarray]] = deque(maxlen=600)
+        self._lesions = WeightedSampler(groups, lambda example: [(example, window) for window in example.lesions])
+        self._scans = WeightedSampler(groups, lambda example: [example] * -(-len(example.sites) // 300))
+        self._hard: deque[Place] = deque(maxlen=600)
 
     def draw(self) -> Batch:
-        places = [self._place() for _ in range(self._batch)]
+        places = [self._place(self._rng.random()) for _ in range(self._batch)]
         inputs, target, weight = map(np.stack, zip(*(self._patch(*place) for place in places), strict=True))
         return Batch(inputs, target, weight, places)
 
-    def _place(self) -> tuple[Example, np.ndarray]:
-        rng, kind = self._rng, self._rng.random()
+    def _place(self, kind: float) -> Place:
+        """``kind`` is drawn from 0 to 1."""
+        rng = self._rng
         if self._hard and kind < 0.15:
             example, centre = self._hard[rng.integers(len(self._hard))]
             return example, centre + rng.uniform(-4, 4, 3) / example.spacing
-        if self._scans and (kind < 0.45 or not (self._lesions or (self._mistakes and kind > 0.8))):
+        if self._scans and (kind < 0.45 or not self._lesions):
             example = self._scans.draw(rng)
             return example, example.sites[rng.integers(len(example.sites))] + rng.uniform(-4, 4, 3) / example.spacing
-        example, window = (self._mistakes if self._mistakes and kind > 0.8 else self._lesions).draw(rng)
+        return self._near(*self._lesions.draw(rng))
+
+    def _near(self, example: Example, window: Window) -> Place:
         reach_mm = np.maximum(0.33 * PATCH * self._step_mm, size(window) * example.spacing / 2)
-        return example, middle(window) + rng.uniform(-1, 1, 3) * reach_mm / example.spacing
+        return example, middle(window) + self._rng.uniform(-1, 1, 3) * reach_mm / example.spacing
 
     def _patch(self, example: Example, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         block, truth = view(example, 0, centre, 0.5 * PATCH * self._step_mm, self._rng)

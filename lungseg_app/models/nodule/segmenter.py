@@ -1,12 +1,13 @@
 """The CT model: lungs, finder, then WI-U-Net++ on each candidate."""
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
+from torch import nn
 
 from lungseg_app.imaging import Image, Mask, Modality
 from lungseg_app.imaging.components import Window, block, deepest, middle, size, start, whole, widened
@@ -14,21 +15,22 @@ from lungseg_app.imaging.orientation import Axial
 from lungseg_app.models import prompts
 from lungseg_app.models.compiled import ANY
 from lungseg_app.models.examples import Example, Group
-from lungseg_app.models.lessons import Lesson
-from lungseg_app.models.model import Finding, Proposal, Segmenter, doubt
+from lungseg_app.models.model import Finding, Proposal, Segmenter, uncertainty_of
+from lungseg_app.models.network import Network
 from lungseg_app.models.nodule import samples
 from lungseg_app.models.nodule.enhancement import enhance
 from lungseg_app.models.nodule.finder import LIMITS_HU, Candidate, FinderNetwork, find, finder_input
+from lungseg_app.models.nodule.fine_tuning import SURE, FineTuningTask
 from lungseg_app.models.nodule.lungs import check_hounsfield, lung_mask
-from lungseg_app.models.nodule.network import WIUNetPlusPlus
-from lungseg_app.models.nodule.retuning import SURE, RetuningLesson
-from lungseg_app.models.outline_lesson import OutlineLesson
+from lungseg_app.models.outline_task import OutlineTask
 from lungseg_app.models.outlining import Crop, Framing, Outline, Outliner
 from lungseg_app.models.prompts import Point, Prompt, as_point
 from lungseg_app.models.regions import Patch, Raster, Region
-from lungseg_app.models.runtime import crops_at_once, freeze, pooled
+from lungseg_app.models.runtime import crops_at_once, pooled
+from lungseg_app.models.task import Task
 
 PICTURE_CHANNELS = 5
+OUTLINER_CHANNELS = PICTURE_CHANNELS + prompts.CHANNELS
 MAX_CANDIDATES = 300
 # The cut that gives the best expected Dice is half of that Dice, which matters for lesions that are mostly border.
 CUT = 0.42
@@ -54,19 +56,18 @@ class NoduleSegmenter(Segmenter):
 
     def __init__(self, settings: dict[str, Any]) -> None:
         super().__init__(settings)
-        self._finder = FinderNetwork(settings["finder"]["widths"])
         self._marked: dict[Example, tuple[list[Candidate], list[Window]]] = {}
         self.networks = {
-            "finder": self._finder,
-            "outliner": WIUNetPlusPlus(channels=PICTURE_CHANNELS + prompts.CHANNELS, **settings["outliner"]),
-        }
-        side = settings["framing"]["size"]
-        self.input_shapes = {
-            "finder": (1, ANY, ANY, ANY),
-            "outliner": (PICTURE_CHANNELS + prompts.CHANNELS, *[side] * 3),
+            "finder": Network(partial(FinderNetwork, settings["finder"]["widths"]), (1, ANY, ANY, ANY)),
+            "outliner": Network(self._new_outliner, (OUTLINER_CHANNELS, *[settings["framing"]["size"]] * 3)),
         }
         mirrors = ((-1, -2), (-1, -3), (-2, -3))
         self.outliner = Outliner(self.networks["outliner"], Framing(**settings["framing"]), self._picture, mirrors, CUT)
+
+    def _new_outliner(self) -> nn.Module:
+        from lungseg_app.models.nodule.wi_unetpp import WIUNetPlusPlus
+
+        return WIUNetPlusPlus(channels=OUTLINER_CHANNELS, **self.settings["outliner"])
 
     def _picture(self, scan: Raster, region: Region) -> np.ndarray:
         """The paper's three channels, then the crop's scale and where the scanner's own slices lie in it."""
@@ -96,7 +97,7 @@ class NoduleSegmenter(Segmenter):
                     centre = start(outline.mask.window) + deepest(outline.mask.values, scan.spacing)
                     findings.append(Finding(as_point(axial.turn_point_back(centre)), confidence))
                     disagreements.append(outline.uncertainty)
-        return Proposal(Mask(voxels, image.geometry), tuple(findings), doubt(confidences, disagreements))
+        return Proposal(Mask(voxels, image.geometry), tuple(findings), uncertainty_of(confidences, disagreements))
 
     def _outlined(
         self, scan: Raster, batch: Sequence[Candidate], threshold: float
@@ -128,19 +129,17 @@ class NoduleSegmenter(Segmenter):
         sites = grid.to_raster(np.argwhere(lungs[::2, ::2, ::2]) * 2).astype(np.int16)
         yield scan, axial.turn(mask.voxels), sites
 
-    def lesson(self, network: str, groups: Sequence[Group], rng: np.random.Generator) -> Lesson:
+    def task(self, network: str, groups: Sequence[Group], rng: np.random.Generator) -> Task:
         step_mm = self.settings["finder"]["step_mm"]
         for group in groups:
             # Searching a whole scan takes a second, so only the most corrected ones are.
             scans = sorted((e for e in group.examples if len(e.sites) > WHOLE_SCAN_SITES), key=lambda e: -e.weight)
             self._marked |= {scan: ([], []) for scan in scans[MAX_SEARCHED:]}
         if network == "finder" and network in self.untrained:
-            return samples.FinderLesson(groups, step_mm, lambda _: [], rng)
+            return samples.FinderTask(groups, step_mm, rng)
         if network == "finder":
-            earlier = copy.deepcopy(self._finder)
-            freeze(earlier, self.input_shapes[network])
-            return RetuningLesson(groups, step_mm, self._mistakes, rng, earlier)
-        return OutlineLesson(self.outliner, groups, samples.view, self._decoys, rng)
+            return FineTuningTask(groups, step_mm, rng, self.networks[network].as_loaded(), self._mistakes)
+        return OutlineTask(self.outliner, groups, samples.view, self._decoys, rng)
 
     def _marks(self, example: Example) -> tuple[list[Candidate], list[Window]]:
         """The finder's false marks in an example, likeliest first, and the lesions that it misses."""
@@ -165,7 +164,7 @@ class NoduleSegmenter(Segmenter):
         axial, scan = _axial(image)
         centre = axial.turn_point(np.array(point)) if point else middle(whole(scan.voxels.shape))
         region = Region(centre, self.settings["finder"]["step_mm"] / scan.spacing, (FEATURE_VOXELS,) * 3)
-        return pooled(self._finder.encode, finder_input(scan, region))
+        return pooled(cast(FinderNetwork, self.networks["finder"].module).encode, finder_input(scan, region))
 
 
 def _moved(window: Window, move: Callable[[np.ndarray], np.ndarray]) -> Window:

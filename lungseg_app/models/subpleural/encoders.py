@@ -1,6 +1,7 @@
 """Five-block encoders. Their parameters are named as in the ImageNet checkpoints that they start from."""
 
 import torch
+from monai.networks.nets.resnet import ResNetBlock
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -55,17 +56,10 @@ class VGG16(Encoder):
         return taps
 
 
-class _Residual(nn.Module):
-    def __init__(self, inputs: int, width: int, stride: int = 1) -> None:
-        super().__init__()
-        self.conv1, self.bn1 = nn.Conv2d(inputs, width, 3, stride, 1, bias=False), nn.BatchNorm2d(width)
-        self.conv2, self.bn2 = nn.Conv2d(width, width, 3, 1, 1, bias=False), nn.BatchNorm2d(width)
-        self.downsample = nn.Sequential()
-        if stride > 1:
-            self.downsample.extend([nn.Conv2d(inputs, width, 1, stride, bias=False), nn.BatchNorm2d(width)])
-
-    def forward(self, features: Tensor) -> Tensor:
-        return (self.bn2(self.conv2(self.bn1(self.conv1(features)).relu_())) + self.downsample(features)).relu_()
+def _stage(inputs: int, width: int, stride: int) -> nn.Sequential:
+    shortcut = nn.Sequential(nn.Conv2d(inputs, width, 1, stride, bias=False), nn.BatchNorm2d(width))
+    first = ResNetBlock(inputs, width, 2, stride, shortcut if stride > 1 else None)
+    return nn.Sequential(first, ResNetBlock(width, width, 2))
 
 
 class SlimResNet(Encoder):
@@ -77,10 +71,8 @@ class SlimResNet(Encoder):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.conv1, self.bn1 = nn.Conv2d(channels, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64)
-        self.layer1 = nn.Sequential(_Residual(64, 64), _Residual(64, 64))
-        self.layer2 = nn.Sequential(_Residual(64, 128, 2), _Residual(128, 128))
-        self.layer3 = nn.Sequential(_Residual(128, 256, 2), _Residual(256, 256))
-        self.slim = nn.Sequential(_Residual(256, 128, 2), _Residual(128, 128))
+        self.layer1, self.layer2 = _stage(64, 64, 1), _stage(64, 128, 2)
+        self.layer3, self.slim = _stage(128, 256, 2), _stage(256, 128, 2)
 
     def forward(self, image: Tensor) -> list[Tensor]:
         taps = [self.bn1(self.conv1(image)).relu_()]

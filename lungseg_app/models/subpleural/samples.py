@@ -1,4 +1,4 @@
-"""Training samples for ultrasound: other scanners' versions of a frame, and the global stage's lesson."""
+"""Training samples for ultrasound: other scanners' versions of a frame, and the global stage's task."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 
 from lungseg_app.imaging.components import Window, block, middle, size
-from lungseg_app.models.examples import Example, Group, Urn
-from lungseg_app.models.lessons import Batch, outline_loss
+from lungseg_app.models.examples import Example, Group, WeightedSampler
 from lungseg_app.models.regions import Raster, Region
+from lungseg_app.models.task import Batch, outline_loss
 
 VIEW_SIZE = 192
 
@@ -68,13 +68,13 @@ def _varied(
     return grey.clip(0, 255), truth
 
 
-class GlobalLesson:
+class GlobalTask:
     """Whole frames, parts of them, and close-ups of their lesions."""
 
     loss = staticmethod(outline_loss)
 
     def __init__(self, groups: Sequence[Group], side: int, rng: np.random.Generator, batch: int = 16) -> None:
-        self._frames = Urn(groups, lambda example: [example])
+        self._frames = WeightedSampler(groups, lambda example: [example])
         self._side, self._rng, self._batch = side, rng, batch
 
     def draw(self) -> Batch:

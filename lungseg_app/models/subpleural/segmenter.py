@@ -3,25 +3,29 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 from scipy import ndimage
+from torch import nn
 
 from lungseg_app.imaging import Image, Mask, Modality
 from lungseg_app.imaging.components import block, bounds, deepest, dice, joined, middle, parts, size, start, whole
 from lungseg_app.imaging.sector import Sector
 from lungseg_app.models import prompts
 from lungseg_app.models.examples import Group
-from lungseg_app.models.lessons import Lesson
-from lungseg_app.models.model import Finding, Proposal, Segmenter, doubt
-from lungseg_app.models.outline_lesson import OutlineLesson
+from lungseg_app.models.model import Finding, Proposal, Segmenter, uncertainty_of
+from lungseg_app.models.network import Network
+from lungseg_app.models.outline_task import OutlineTask
 from lungseg_app.models.outlining import Crop, Framing, Outline, Outliner
 from lungseg_app.models.prompts import Point, Prompt, as_point
 from lungseg_app.models.regions import Patch, Raster, Region
-from lungseg_app.models.runtime import crops_at_once, pooled, probabilities
+from lungseg_app.models.runtime import crops_at_once, pooled
 from lungseg_app.models.subpleural import samples
-from lungseg_app.models.subpleural.network import BRN
+
+if TYPE_CHECKING:
+    from lungseg_app.models.subpleural.encoders import Encoder
+from lungseg_app.models.task import Task
 
 CANDIDATE_FLOOR = 0.3
 MIN_CANDIDATE_PIXELS = 8
@@ -49,30 +53,34 @@ class SubpleuralSegmenter(Segmenter):
 
     def __init__(self, settings: dict[str, Any]) -> None:
         super().__init__(settings)
-        self._stages = {
-            "global": BRN(settings["encoder"], 1, settings["widths"]),
-            "local": BRN(settings["encoder"], 1 + prompts.CHANNELS, settings["widths"]),
-        }
-        self.networks = dict(self._stages)
         whole, crop = settings["global_size"], settings["framing"]["size"]
-        self.input_shapes = {"global": (1, whole, whole), "local": (1 + prompts.CHANNELS, crop, crop)}
+        shapes = {"global": (1, whole, whole), "local": (1 + prompts.CHANNELS, crop, crop)}
+        self.networks = {name: Network(partial(self._new_stage, shape[0]), shape) for name, shape in shapes.items()}
         self.outliner = Outliner(self.networks["local"], Framing(**settings["framing"]), samples.picture, ((-1,),))
+
+    def _new_stage(self, channels: int) -> nn.Module:
+        from lungseg_app.models.subpleural.brn import BRN
+
+        return BRN(self.settings["encoder"], channels, self.settings["widths"])
+
+    def _encoder(self, stage: str) -> "Encoder":
+        return cast("Encoder", self.networks[stage].module.encoder)
 
     def prepare_from_scratch(self, network: str) -> None:
         super().prepare_from_scratch(network)
-        self._stages[network].encoder.load_imagenet()
+        self._encoder(network).load_imagenet()
 
     def _features(self, image: Image, point: Point | None) -> np.ndarray:
         frame = raster(image, point[0] if point else 0, Sector.of(image))
-        return pooled(self._stages["global"].encoder, samples.picture(frame, self._whole(frame)))
+        return pooled(self._encoder("global"), samples.picture(frame, self._whole(frame)))
 
     def locate(self, frames: Sequence[Raster]) -> np.ndarray:
         """The global stage's map of each frame, on the network's own grid, steadied over neighbouring frames."""
         region = self._whole(frames[0])
         pictures = np.stack([samples.picture(frame, region) for frame in frames])
-        maps = probabilities(self.networks["global"], pictures)[:, 0]
+        maps = self.networks["global"](pictures)[:, 0]
         if len(frames) == 1:
-            return (maps + probabilities(self.networks["global"], pictures[..., ::-1])[:, 0, :, ::-1]) / 2
+            return (maps + self.networks["global"](pictures[..., ::-1])[:, 0, :, ::-1]) / 2
         return ndimage.gaussian_filter1d(maps, STEADYING_FRAMES, axis=0, mode="nearest")
 
     def _whole(self, frame: Raster) -> Region:
@@ -111,7 +119,7 @@ class SubpleuralSegmenter(Segmenter):
                 anchors.append((confidences[-1], {index: outline.mask for index, (outline, _) in outlines.items()}))
         marked = _steadied(scores) & sector.inside
         findings = [finding for anchor in anchors if (finding := _finding(marked, sector, *anchor))]
-        return Proposal(_on_image(marked, sector, image), tuple(findings), doubt(confidences, disagreements))
+        return Proposal(_on_image(marked, sector, image), tuple(findings), uncertainty_of(confidences, disagreements))
 
     def _crop(self, frame: Raster, grid: Region, heat: Patch) -> Crop:
         """A candidate's enlarged box, for the local stage."""
@@ -178,10 +186,10 @@ class SubpleuralSegmenter(Segmenter):
                 lesions = smaller.sample(lesions) > 0.5
             yield frame, lesions, np.zeros((0, 2))
 
-    def lesson(self, network: str, groups: Sequence[Group], rng: np.random.Generator) -> Lesson:
+    def task(self, network: str, groups: Sequence[Group], rng: np.random.Generator) -> Task:
         if network == "global":
-            return samples.GlobalLesson(groups, self.settings["global_size"], rng)
-        return OutlineLesson(self.outliner, groups, samples.view, samples.decoys, rng)
+            return samples.GlobalTask(groups, self.settings["global_size"], rng)
+        return OutlineTask(self.outliner, groups, samples.view, samples.decoys, rng)
 
 
 def raster(image: Image, frame: int, sector: Sector) -> Raster:

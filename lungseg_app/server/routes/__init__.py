@@ -6,15 +6,16 @@ from fastapi import Depends, Request
 from pydantic import TypeAdapter
 
 from lungseg_app.errors import ForbiddenError
+from lungseg_app.server.services import Services
 from lungseg_app.store.cases import Case
 from lungseg_app.store.users import User
 
 
-def _app(request: Request) -> Any:
+def _app(request: Request) -> Services:
     return request.app.state.lungseg
 
 
-App = Annotated[Any, Depends(_app)]
+App = Annotated[Services, Depends(_app)]
 
 
 def _user(request: Request) -> User:

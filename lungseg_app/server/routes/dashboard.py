@@ -7,14 +7,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
 
-from lungseg_app import overview
 from lungseg_app.errors import NotFoundError
-from lungseg_app.export import report
+from lungseg_app.formats import report
 from lungseg_app.imaging import Modality
-from lungseg_app.learning.selection import DEFAULT
-from lungseg_app.results import result_of
+from lungseg_app.labelling import summary
+from lungseg_app.labelling.results import result_of
+from lungseg_app.labelling.strategies import DEFAULT
+from lungseg_app.labelling.thumbnails import thumbnail_of
 from lungseg_app.server.routes import App, Caller
-from lungseg_app.thumbnails import thumbnail_of
 
 router = APIRouter()
 _FILES = {path.name: path for path in (Path(__file__).parents[1] / "dashboard").iterdir()}
@@ -41,16 +41,16 @@ def file(name: str) -> FileResponse:
 
 
 @router.get("/dashboard/summary")
-def summary(app: App, user: Caller) -> Response:
+def state(app: App, user: Caller) -> Response:
     own = {"user": user.name, "role": user.role, "problems": app.problems() if user.has("admin") else None}
-    return JSONResponse(overview.summary(app.workspace) | own)
+    return JSONResponse(summary.summary(app.workspace) | own)
 
 
 @router.get("/dashboard/cases")
 def cases(
     app: App, search: str = "", offset: Annotated[int, Query(ge=0)] = 0, limit: Annotated[int, Query(ge=1, le=200)] = 18
 ) -> dict[str, Any]:
-    return overview.case_list(app.workspace, search, offset, limit)
+    return summary.case_list(app.workspace, search, offset, limit)
 
 
 @router.get("/dashboard/thumbnail")
@@ -67,5 +67,5 @@ def case_report(app: App, image: str) -> HTMLResponse:
 
 @router.post("/dashboard/next")
 def next_case(app: App, user: Caller, modality: Modality | None = None, review: bool = False) -> dict[str, Any]:
-    case = app.desk.next_case("review" if review else DEFAULT, user.name, modality=modality)
+    case = app.case_queue.next_case("review" if review else DEFAULT, user.name, modality=modality)
     return {"study": case and case.study_uid}

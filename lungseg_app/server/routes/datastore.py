@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Form, UploadFile
 from fastapi.responses import FileResponse, JSONResponse
 
-from lungseg_app.history import history
 from lungseg_app.imaging.files import split_ending
+from lungseg_app.labelling.history import history
 from lungseg_app.server.routes import Admin, App, Caller, Reviewer, json_object, require
 from lungseg_app.server.uploads import shown_name
 from lungseg_app.store.labels import FINAL, is_review
@@ -43,7 +43,7 @@ def hide_image(app: App, _: Admin, id: str) -> dict[str, str]:  # noqa: A002 - t
     return {}
 
 
-def _given_to(user: User, app: Any, image: str) -> Path:
+def _given_to(user: User, app: App, image: str) -> Path:
     cases = app.workspace.cases
     case = cases.get(image)
     cases.note_download(case, user.name)
@@ -78,7 +78,7 @@ def save_label(
         require(user, "reviewer")
     with app.uploads.saved(label) as path:
         revision = app.datastore().submit(image, str(path), tag or FINAL, info, user.name)
-    app.desk.back_to_label(app.workspace.cases.get(image), user.name)
+    app.case_queue.back_to_label(app.workspace.cases.get(image), user.name)
     return {"image": image, "label": image, "tag": revision.tag, "revision": revision.number}
 
 

@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 
-from lungseg_app import training_status
 from lungseg_app.errors import NotFoundError
+from lungseg_app.labelling.workspace import AUTOMATIC
 from lungseg_app.models import catalogue
 from lungseg_app.server.params import TrainParams
 from lungseg_app.server.routes import Admin, App
-from lungseg_app.training_status import Status
-from lungseg_app.workspace import AUTOMATIC
+from lungseg_app.store import training_status
+from lungseg_app.store.training_status import Status
 
 router = APIRouter()
 

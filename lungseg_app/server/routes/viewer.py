@@ -5,16 +5,16 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from lungseg_app.export.report import described
+from lungseg_app.formats.report import described
 from lungseg_app.imaging import Mask
 from lungseg_app.imaging.runs import from_runs, to_runs
-from lungseg_app.learning.selection import DEFAULT
+from lungseg_app.labelling.strategies import DEFAULT
+from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.models.correction import correct
 from lungseg_app.server.params import ClickParams, InferParams, NextParams
 from lungseg_app.server.routes import App, Caller, Study
 from lungseg_app.store.cases import Case
 from lungseg_app.store.labels import FINAL
-from lungseg_app.workspace import Workspace
 
 router = APIRouter(prefix="/viewer")
 
@@ -37,8 +37,8 @@ def _reply(workspace: Workspace, case: Case, mask: Mask) -> dict[str, Any]:
 
 @router.post("/{study}/next")
 def next_case(app: App, user: Caller, case: Study, params: NextParams) -> dict[str, str | None]:
-    following = app.desk.next_case(DEFAULT, user.name, other_than=case, modality=params.only)
-    return {"study": following and following.study_uid}
+    following = app.case_queue.next_case(DEFAULT, user.name, other_than=case, modality=params.only)
+    return {"study": following.study_uid if following else None}
 
 
 @router.post("/{study}/open")
@@ -60,7 +60,7 @@ def segment(app: App, case: Study, params: InferParams) -> dict[str, Any]:
 def click(app: App, case: Study, clicked: Clicked) -> dict[str, Any]:
     """Without clicks this only measures."""
     workspace = app.workspace
-    image, (_, model) = workspace.cases.image(case), workspace.proposals.model("auto", case.modality)
+    image, model = workspace.cases.image(case), workspace.models.suited_to(case.modality).segmenter
     return _reply(workspace, case, correct(model, image, clicked.mask(workspace, case), clicked.prompt(image.geometry)))
 
 

@@ -1,0 +1,1 @@
+"""What reads one folder and writes another."""

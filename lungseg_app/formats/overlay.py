@@ -1,0 +1,96 @@
+"""A picture of each lesion, outlined on the slice or frame where it is deepest."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from lungseg_app.imaging import Image, Mask, Modality
+from lungseg_app.imaging.components import Window, block, size, start, whole, widened
+from lungseg_app.imaging.orientation import Axial
+from lungseg_app.measurements import Lesion
+from lungseg_app.models.nodule.enhancement import lung_window
+
+PANEL, SMALL_PANEL = 512, 256
+MAX_PANELS = 12
+_OUTLINE, _TEXT, _BOX = (255, 200, 0), (255, 255, 255), (80, 190, 255)
+
+
+class _Sections:
+    """CT is shown axially in the lung window, as from the feet."""
+
+    def __init__(self, image: Image, mask: Mask) -> None:
+        self._is_ct, self._unit = image.modality is Modality.CT, image.geometry.unit
+        self._axial = Axial.of(image.geometry) if self._is_ct else Axial((0, 1, 2), (), image.voxels.shape)
+        self.voxels, self.marked = self._axial.turn(image.voxels), self._axial.turn(mask.voxels)
+        self._spacing = image.geometry.spacing[list(self._axial.order)][1:]
+
+    def place(self, lesion: Lesion) -> np.ndarray:
+        return self._axial.turn_point(np.array([lesion.k, lesion.j, lesion.i]))
+
+    def radius(self, lesion: Lesion) -> np.ndarray:
+        """In rows and columns."""
+        return lesion.diameter / 2 / (self._spacing if self._unit == "mm" else np.ones(2))
+
+    def zoom(self, side: int, window: Window) -> np.ndarray:
+        return self._spacing * side / (self._spacing * size(window)).max()
+
+    def draw(self, section: int, side: int, window: Window | None = None) -> np.ndarray:
+        """RGB, with the mask's outline just outside it."""
+        window = window or whole(self.voxels.shape[1:])
+        grey, marked = self.voxels[section][window], self.marked[section][window]
+        if self._is_ct:
+            grey = np.rint(255 * lung_window(grey)).astype(np.uint8)
+        shape = np.maximum(np.rint(grey.shape * self.zoom(side, window)), 1).astype(int)[::-1].tolist()
+        method = cv2.INTER_AREA if shape[0] < grey.shape[1] else cv2.INTER_LINEAR
+        panel = cv2.cvtColor(cv2.resize(np.ascontiguousarray(grey), shape, interpolation=method), cv2.COLOR_GRAY2RGB)
+        inside = (cv2.resize(marked.astype(np.float32), shape) > 0.5).view(np.uint8)
+        panel[cv2.dilate(inside, np.ones((3, 3), np.uint8)) > inside] = _OUTLINE
+        return panel
+
+
+def overlay(image: Image, mask: Mask, lesions: Sequence[Lesion]) -> np.ndarray:
+    """One panel for each slice or frame in which a lesion is deepest; the largest lesions come first."""
+    sections = _Sections(image, mask)
+    points = [sections.place(lesion) for lesion in lesions]
+    shown = list(dict.fromkeys(int(point[0]) for point in points))[:MAX_PANELS] or [len(sections.voxels) // 2]
+    zoom, panels = sections.zoom(PANEL, whole(sections.voxels.shape[1:])), []
+    for section in shown:
+        panel = sections.draw(section, PANEL)
+        for lesion, point in zip(lesions, points, strict=True):
+            if point[0] == section:
+                row, column = (point[1:] + (0, 1.2) * sections.radius(lesion)) * zoom
+                _write(
+                    panel, str(lesion.number), (int(min(column + 5, panel.shape[1] - 22)), int(max(row, 14))), _OUTLINE
+                )
+        if not lesions:
+            _write(panel, "no lesion marked", (6, len(panel) - 8), _TEXT)
+        panels.append(panel)
+    across = min(len(panels), 3 if len(panels) > 4 else 2)
+    panels += [np.zeros_like(panels[0])] * (-len(panels) % across)
+    return np.vstack([np.hstack(panels[first : first + across]) for first in range(0, len(panels), across)])
+
+
+def thumbnail(image: Image, mask: Mask) -> np.ndarray:
+    """The slice or frame with the most lesion in it, or the middle one."""
+    sections = _Sections(image, mask)
+    areas = [np.count_nonzero(section) for section in sections.marked]
+    return sections.draw(int(np.argmax(areas)) if any(areas) else len(areas) // 2, SMALL_PANEL)
+
+
+def close_up(image: Image, mask: Mask, lesion: Lesion) -> tuple[np.ndarray, np.ndarray]:
+    """A lesion's whole slice or frame with a box on it, and what is in that box."""
+    sections = _Sections(image, mask)
+    (section, *centre), shape = sections.place(lesion), sections.voxels.shape[1:]
+    window = widened(block(np.array(centre), np.ones(2)), np.ceil(2 * sections.radius(lesion)).astype(int) + 12, shape)
+    context, zoom = sections.draw(section, SMALL_PANEL), sections.zoom(SMALL_PANEL, whole(shape))
+    first, last = (
+        (corner * zoom).astype(int)[::-1].tolist() for corner in (start(window), start(window) + size(window))
+    )
+    cv2.rectangle(context, first, last, _BOX)
+    return context, sections.draw(section, SMALL_PANEL, window)
+
+
+def _write(panel: np.ndarray, text: str, at: tuple[int, int], colour: tuple[int, int, int]) -> None:
+    for ink, thickness in (((0, 0, 0), 3), (colour, 1)):
+        cv2.putText(panel, text, at, cv2.FONT_HERSHEY_SIMPLEX, 0.5, ink, thickness, cv2.LINE_AA)

@@ -1,0 +1,87 @@
+"""One self-contained HTML page of results."""
+
+import base64
+import io
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image as Picture
+
+from lungseg_app import __version__
+from lungseg_app.formats.overlay import close_up, thumbnail
+from lungseg_app.formats.result import Result
+from lungseg_app.measurements import MAX_DESCRIBED
+
+# By column: its heading, and how its value is written.
+FIGURES = {
+    "side": ("Side", "{}"),
+    "volume": ("Volume", "{:.0f} mm³"),
+    "area": ("Area", "{:.0f} {unit}²"),
+    "long_axis": ("Long axis", "{:.1f} {unit}"),
+    "short_axis": ("Short axis", "{:.1f} {unit}"),
+    "mean_diameter": ("Mean diameter", "{:.1f} mm"),
+    "attenuation": ("Attenuation", "{:.0f} HU"),
+    "texture": ("Texture", "{}"),
+    "depth": ("Depth", "{:.1f} {unit}"),
+    "pleural_contact": ("Pleural contact", "{:.1f} {unit}"),
+    "shape": ("Shape", "{}"),
+    "sphericity": ("Sphericity", "{:.2f}"),
+    "roughness": ("Margin roughness", "{:.3f}"),
+    "circularity": ("Circularity", "{:.2f}"),
+    "grey_mean": ("Mean grey level", "{:.0f}"),
+    "grey_deviation": ("Its deviation", "{:.0f}"),
+    "grey_over_wall": ("Against the wall", "{:.2f}"),
+    "entropy": ("Entropy", "{:.1f} bits"),
+    "contrast": ("Contrast", "{:.2f}"),
+    "homogeneity": ("Homogeneity", "{:.2f}"),
+    "lung_rads_band": ("Lung-RADS size", "{}"),
+    "fleischner_band": ("Fleischner size", "{}"),
+    "bts_band": ("BTS size", "{}"),
+    "confidence": ("Model's confidence", "{:.0%}"),
+}
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+)
+
+
+def described(cells: dict[str, Any]) -> list[tuple[str, str]]:
+    """A lesion's figures as people read them."""
+    return [
+        (heading, layout.format(cells[column], unit=cells["unit"]).replace("mm3", "mm³"))
+        for column, (heading, layout) in FIGURES.items()
+        if cells.get(column) is not None
+    ]
+
+
+def data_url(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _picture(pixels: np.ndarray) -> str:
+    Picture.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=88, subsampling=0)
+    return data_url(file.getvalue(), "jpeg")
+
+
+def _case(result: Result) -> dict[str, Any]:
+    image, mask = result.image, result.mask
+    return {
+        "result": result,
+        "time": result.approval and f"{datetime.fromtimestamp(result.approval.time):%Y-%m-%d %H:%M}",
+        "picture": None if result.lesions else _picture(thumbnail(image, mask)),
+        "lesions": [
+            (lesion, list(map(_picture, close_up(image, mask, lesion))), described(lesion.row()))
+            for lesion in result.lesions[:MAX_DESCRIBED]
+        ],
+    }
+
+
+def page(
+    title: str, results: Iterable[Result], studies: Iterable[Any] = (), problems: Iterable[str] = ()
+) -> Iterator[str]:
+    """Piece by piece, so that only one image is in memory. ``problems`` are read last."""
+    about = {"title": title, "version": __version__, "today": f"{datetime.now():%Y-%m-%d}"}
+    template = _TEMPLATES.get_template("report.html")
+    return template.generate(about, cases=map(_case, results), studies=studies, problems=problems)

@@ -1,0 +1,1 @@
+"""One studies folder in use: proposals, the queue, labels and their history."""

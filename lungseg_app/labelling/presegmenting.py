@@ -1,0 +1,107 @@
+"""Pre-segmenting ahead of the readers: a proposal for each unlabelled case, and a quality score for each label."""
+
+import random
+import time
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from lungseg_app.errors import InputError
+from lungseg_app.evaluation.label_quality import label_quality
+from lungseg_app.imaging import Modality
+from lungseg_app.labelling.strategies import is_leased
+from lungseg_app.labelling.thumbnails import thumbnail_of
+from lungseg_app.labelling.workspace import Workspace
+from lungseg_app.store import training_status
+from lungseg_app.store.cases import Case
+from lungseg_app.store.labels import PROPOSAL, authoritative
+from lungseg_app.store.presegmentations import Presegmentation
+
+REFUSED = -1.0
+# After this long, what is left is put in order again: there may be new cases, or a new version.
+ROUND_SECONDS = 20.0
+
+
+class Presegmenter:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def _subjects(self, cases: Iterable[Case]) -> Iterator[tuple[Case, str]]:
+        workspace = self._workspace
+        weights = {modality: workspace.models.suited_to(modality).segmenter.fingerprint for modality in Modality}
+        labels, origins = workspace.labels.all_current(), workspace.proposals.origins()
+        for case in cases:
+            label = authoritative(labels[case.id]) if case.id in labels else None
+            carriable = [origin.drawn_in for _, origin in origins[case.id]] if case.id in origins else ""
+            yield case, f"{case.digest} {case.signature} {weights[case.modality]} {label and label.number} {carriable}"
+
+    def fresh(self, cases: Iterable[Case]) -> dict[str, Presegmentation]:
+        """The presegmentations that hold for the cases, their labels and the live versions as they are now."""
+        known = self._workspace.presegmentations.all()
+        return {
+            case.id: found
+            for case, subject in self._subjects(cases)
+            if (found := known.get(case.id)) and found.subject == subject
+        }
+
+    def pending(self) -> list[Case]:
+        """Unlabelled cases first, and of those the ones that an earlier version was least sure of."""
+        workspace = self._workspace
+        cases, queue, known = workspace.cases.all(), workspace.cases.queue(), workspace.presegmentations.all()
+        fresh, labels = self.fresh(cases), workspace.labels.all_current()
+
+        def is_open(case: Case) -> bool:
+            """Clicks in Slicer start from the stored proposal, which must not change under a reader's hands."""
+            return set(labels.get(case.id, ())) == {PROPOSAL} and case.id in queue and is_leased(queue[case.id][0])
+
+        def urgency(case: Case) -> tuple[bool, float]:
+            uncertainty = known[case.id].uncertainty if case.id in known else 1 + random.random()
+            return authoritative(labels.get(case.id, {})) is None, uncertainty
+
+        return sorted((case for case in cases if case.id not in fresh and not is_open(case)), key=urgency, reverse=True)
+
+    def work(self, cases: Iterable[Case], seconds: float = ROUND_SECONDS) -> int:
+        """Gives the number of cases that there was time for; at least one."""
+        deadline, count = time.monotonic() + seconds, 0
+        for case in cases:
+            [(_, subject)] = self._subjects([case])
+            try:
+                presegmentation = Presegmentation(subject, *self._presegment(case))
+            except InputError:
+                # It is handed out last, and whoever opens it is told why.
+                presegmentation = Presegmentation(subject, REFUSED, np.zeros(0))
+            self._workspace.presegmentations.put(case.id, presegmentation)
+            count += 1
+            if time.monotonic() > deadline:
+                break
+        return count
+
+    def finish(self, linger_seconds: float = 0) -> int:
+        """Work until nothing has been pending for so long, and give the number of cases."""
+        workspace, count, busy = self._workspace, 0, time.monotonic()
+        workspace.refresh()
+        while True:
+            if linger_seconds and training_status.running(workspace.database):
+                # The version that it would work with is about to be replaced.
+                busy = time.monotonic()
+            elif pending := self.pending():
+                count, busy = count + self.work(pending), time.monotonic()
+            elif time.monotonic() - busy >= linger_seconds:
+                return count
+            time.sleep(min(linger_seconds, 1))
+            workspace.cases.follow()
+
+    def _presegment(self, case: Case) -> tuple[float, np.ndarray]:
+        workspace = self._workspace
+        image, model = workspace.cases.image(case), workspace.models.suited_to(case.modality).segmenter
+        workspace.split.perceptual_hash(case)
+        if label := workspace.submitted(case):
+            proposal = model.segment(image)
+            uncertainty = 1 - label_quality(model, image, label, proposal)
+            for revision in workspace.labels.current(case).values():
+                workspace.labels.agreement(revision)
+        else:
+            proposal = workspace.proposals.make_ahead(case)
+            uncertainty = proposal.uncertainty
+        thumbnail_of(workspace, case)
+        return uncertainty, model.embedding(image, proposal)

@@ -1,1 +1,0 @@
-"""Training and choosing cases. Nothing here knows either model."""

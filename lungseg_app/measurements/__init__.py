@@ -1,0 +1,119 @@
+"""The lesions of a mask, measured. Nothing here is a diagnosis."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from cachetools import LRUCache
+
+from lungseg_app.imaging import Image, Mask, Modality
+from lungseg_app.imaging.components import Window, deepest, parts, start
+from lungseg_app.measurements import ct, ultrasound
+
+Value = TypeVar("Value")
+# Only the largest lesions get more than a size, so that a speckled mask cannot hold up a reply.
+MAX_DESCRIBED = 300
+
+# A click changes one lesion, and the others need not be measured again.
+_measured: WeakKeyDictionary[Image, LRUCache] = WeakKeyDictionary()
+_measuring = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Lesion:
+    """``i``, ``j`` and ``k`` are the column, row and slice or frame of its deepest voxel.
+
+    Sizes are in ``unit``. ``diameter`` is that of a ball or disc of equal size; a clip's is of its largest frame.
+    """
+
+    number: int
+    i: int
+    j: int
+    k: int
+    unit: str
+    diameter: float
+    area: float | None
+    volume: float | None
+    confidence: float | None
+    figures: ct.Figures | ultrasound.Figures | None
+
+    def row(self) -> dict[str, Any]:
+        """Its columns of ``lesions.csv``."""
+        cells = asdict(self)
+        figures = cells.pop("figures")
+        return cells | (figures or {})
+
+
+COLUMNS = tuple(
+    dict.fromkeys(
+        f.name for kind in (Lesion, ct.Figures, ultrasound.Figures) for f in fields(kind) if f.name != "figures"
+    )
+)
+
+
+def measure(
+    image: Image,
+    mask: Mask,
+    confidences: Mapping[tuple[int, ...], float] | None = None,
+    numbers: Mapping[tuple[int, ...], int] | None = None,
+) -> list[Lesion]:
+    """In order of their numbers: any in ``numbers``, then from the largest down. Each is given at any of its voxels."""
+    if not mask.geometry.matches(image.geometry):
+        raise ValueError("expected the mask on its image's grid")
+    lesions: dict[int, Lesion] = {}
+    free = max((numbers or {}).values(), default=0) + 1
+    for position, (window, part) in enumerate(sorted(parts(mask.voxels), key=lambda item: -np.count_nonzero(item[1]))):
+        number = min((n for n in _within(numbers, window, part) if n not in lesions), default=free)
+        free += number == free
+        confidence = max(_within(confidences, window, part), default=None)
+        lesion = _remembered(image, window, part, position < MAX_DESCRIBED)
+        lesions[number] = replace(lesion, number=number, confidence=confidence)
+    return [lesions[number] for number in sorted(lesions)]
+
+
+def voxels_of(lesions: list[Lesion], mask: Mask) -> list[tuple[Window, np.ndarray]]:
+    """Each lesion's block, and its voxels in that block."""
+    at = {(lesion.k, lesion.j, lesion.i): position for position, lesion in enumerate(lesions)}
+    found = {position: part for part in parts(mask.voxels) for position in _within(at, *part)}
+    return [found[position] for position in range(len(lesions))]
+
+
+def _within(values: Mapping[Any, Value] | None, window: Window, part: np.ndarray) -> list[Value]:
+    return [
+        value
+        for point, value in (values or {}).items()
+        if all(w.start <= x < w.stop for w, x in zip(window, point, strict=True)) and part[tuple(point - start(window))]
+    ]
+
+
+def _remembered(image: Image, window: Window, part: np.ndarray, described: bool) -> Lesion:
+    key = (repr(window), np.packbits(part).tobytes(), described)
+    with _measuring:
+        known = _measured.setdefault(image, LRUCache(2 * MAX_DESCRIBED))
+        lesion = known.get(key)
+    if lesion is None:
+        lesion = _one(image, window, part, described)
+        with _measuring:
+            known[key] = lesion
+    return lesion
+
+
+def _one(image: Image, window: Window, part: np.ndarray, described: bool) -> Lesion:
+    spacing, area, volume = image.geometry.voxel_size, None, None
+    figures: ct.Figures | ultrasound.Figures | None = None
+    if image.modality is Modality.CT:
+        volume = float(np.count_nonzero(part) * abs(np.linalg.det(image.geometry.affine)))
+        if described:
+            volume, figures = ct.describe(image, window, part)
+        diameter, centre = np.cbrt(6 * volume / np.pi), deepest(part, spacing)
+    else:
+        frame = int(part.sum(axis=(1, 2)).argmax())
+        area = float(part[frame].sum() * spacing[1:].prod())
+        diameter, centre = np.sqrt(4 * area / np.pi), np.r_[frame, deepest(part[frame], spacing[1:])]
+        if described:
+            figures = ultrasound.describe(image, window[0].start + frame, window[1:], part[frame])
+    k, j, i = (start(window) + centre).tolist()
+    return Lesion(0, i, j, k, image.geometry.unit, float(diameter), area, volume, None, figures)

@@ -1,0 +1,1 @@
+"""One retraining run: what it learns from, the split, and the verdict."""

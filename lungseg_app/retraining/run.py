@@ -1,0 +1,160 @@
+"""Making a new version from a workspace's labels, and promoting it if it is no worse."""
+
+import math
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from lungseg_app.errors import ConflictError, InputError
+from lungseg_app.labelling.workspace import Workspace
+from lungseg_app.models import catalogue, distributed
+from lungseg_app.models.weights import Card
+from lungseg_app.retraining.plan import TrainingPlan, make_plan
+from lungseg_app.retraining.rehearsal import rehearsal
+from lungseg_app.retraining.split import MIN_HELD_OUT
+from lungseg_app.retraining.verdict import Validation, Verdict, validate
+from lungseg_app.store import training_status
+from lungseg_app.store.training_status import DONE, FAILED, STOPPED, UNCHANGED, Status
+from lungseg_app.training.dataset import Dataset
+from lungseg_app.training.preparing import unused
+from lungseg_app.training.trainer import DEFAULT_MINUTES, Recipe, Report, train
+
+STEPS_A_CASE = 15
+# What a run with the default settings aims at, from its first look at the labels to its verdict.
+WHOLE_SECONDS = 105.0
+MAX_CURVE_POINTS = 400
+
+
+def labelled(workspace: Workspace, model: str) -> Dataset:
+    modality = catalogue.kind_named(model).modality
+    dataset = workspace.dataset(modality)
+    if not dataset.cases:
+        raise InputError(f"{dataset.name} has no labelled {modality} case to train {model} on; submit one first")
+    return dataset
+
+
+def retrain(
+    workspace: Workspace,
+    recipe: Recipe,
+    report: Report = lambda *_: None,
+    datasets: Sequence[Dataset] = (),
+    weights: Path | None = None,
+) -> str:
+    """Train from the live version, and say what came of it. The first of any ``datasets`` is the workspace's own."""
+    dataset = labelled(workspace, recipe.model)
+    if datasets:
+        chosen = {case.id for case in datasets[0].cases}
+        dataset = replace(datasets[0], cases=[case for case in dataset.cases if case.id in chosen])
+        if not dataset.cases:
+            raise InputError(f"no labelled case of {dataset.name} meets the condition")
+    folder = training_status.folder(workspace.database)
+    folder.mkdir(exist_ok=True)
+    with ExitStack() as held:
+
+        def lock() -> None:
+            try:
+                held.enter_context(FileLock(folder / "run.lock", timeout=0))
+            except Timeout:
+                raise ConflictError(f"another training run is going on in {dataset.name}") from None
+
+        distributed.by_leader(lock)
+        return _Run(workspace, recipe, report, dataset, weights).to_its_end(datasets[1:])
+
+
+class _Run:
+    """Under torchrun every process trains, and the leader does all the rest."""
+
+    def __init__(
+        self, workspace: Workspace, recipe: Recipe, report: Report, own: Dataset, weights: Path | None
+    ) -> None:
+        self._workspace, self._recipe, self._report, self._own = workspace, recipe, report, own
+        self._folder, self._live = training_status.folder(workspace.database), workspace.versions.live(recipe.model)
+        self._parent = None if weights or recipe.from_scratch else self._live
+        self._weights = weights or workspace.versions.folder(recipe.model, self._live)
+        self._status, self._published = Status.of_process(recipe.model), 0.0
+
+    def to_its_end(self, others: Sequence[Dataset]) -> str:
+        self._publish(doing="checking the live version")
+        try:
+            plan, before, seconds = distributed.by_leader(self._plan)
+            datasets = plan.datasets(self._own, others)
+            recipe = self._filled_in(self._recipe, datasets, before)
+            datasets += [] if recipe.from_scratch else rehearsal(recipe, datasets)
+            card = train(recipe, datasets, self._weights, self._folder / "model", self._folder, self._progress, seconds)
+            return distributed.by_leader(partial(self._conclude, card, plan, before))
+        except KeyboardInterrupt:
+            self._end(STOPPED, f"Training was stopped, {UNCHANGED}")
+            raise
+        except Exception as error:
+            self._end(FAILED, f"Training failed, {UNCHANGED}: {error}")
+            raise
+
+    def _plan(self) -> tuple[TrainingPlan, Validation, float]:
+        """Also the seconds that are left for training, if the new version takes as long to validate as the live one."""
+        for left_over in (*self._folder.glob("examples-*"), *self._folder.glob("model")):
+            shutil.rmtree(left_over)
+        workspace, recipe = self._workspace, self._recipe
+        workspace.note_training(recipe.model)
+        parent = None if recipe.from_scratch else Card.read(self._weights)
+        plan = make_plan(workspace, recipe.model, self._own, parent, recipe.minutes or DEFAULT_MINUTES)
+        live = catalogue.load(workspace.versions.folder(recipe.model, self._live))
+        began = time.time()
+        before = validate(live, plan.validation_cases(self._own), with_clicks=True)
+        left = WHOLE_SECONDS - (time.time() - self._status.started) - (time.time() - began)
+        is_default = not (recipe.steps or recipe.from_scratch) and recipe.minutes in (None, DEFAULT_MINUTES)
+        return plan, before, left if is_default else math.inf
+
+    def _filled_in(self, recipe: Recipe, datasets: Sequence[Dataset], before: Validation) -> Recipe:
+        if recipe.from_scratch:
+            return recipe
+        if before.cases >= MIN_HELD_OUT:
+            recipe = replace(recipe, dice=before.dice)
+        if recipe.steps:
+            return recipe
+        # A handful of labels would be learnt by heart, at the cost of all else, well within the time.
+        steps = max(1, STEPS_A_CASE * sum(len(each.cases) for each in datasets))
+        return replace(recipe, steps=steps, minutes=recipe.minutes or DEFAULT_MINUTES)
+
+    def _conclude(self, card: Card, plan: TrainingPlan, before: Validation) -> str:
+        self._publish(doing="checking the new version")
+        model, versions, trained = self._recipe.model, self._workspace.versions, self._folder / "model"
+        verdict = Verdict(
+            before, validate(catalogue.load(trained), plan.validation_cases(self._own)), plan.own_patients
+        )
+        parent = None if self._parent is None else f"v{self._parent}"
+        replace(card, parent=parent, scores=asdict(verdict)).write(trained)
+        for checkpoint in self._folder.glob("*.safetensors"):
+            checkpoint.unlink()
+        with self._workspace.database.lock:
+            overtaken = versions.live(model) != self._live
+            objection = "the live version was changed while it trained" if overtaken else verdict.objection
+            text = f"{objection} ({verdict})" if objection else str(verdict)
+            number = versions.add(model, trained, self._parent, text).number
+            if not objection:
+                versions.promote(model, number)
+            standing = f"stays a candidate, and v{versions.live(model)} live" if objection else "is live"
+            self._status = replace(self._status, done=1.0, dice=verdict.after.dice if before.cases else None)
+            return self._end(DONE, f"{model} v{number} {standing}: {text}{unused(card.data)}")
+
+    def _progress(self, doing: str, done: float, loss: float) -> None:
+        self._report(doing, done, loss)
+        if time.monotonic() - self._published > 1:
+            curve = (*self._status.curve, *([(doing, done, loss)] if loss else []))
+            self._publish(doing=doing, done=0.95 * done, curve=curve[:: 1 + (len(curve) > MAX_CURVE_POINTS)])
+
+    def _end(self, state: str, outcome: str) -> str:
+        self._status = self._status.ending(state, outcome)
+        self._publish()
+        return outcome
+
+    def _publish(self, **changes: Any) -> None:
+        self._status, self._published = replace(self._status, **changes), time.monotonic()
+        if not distributed.rank():
+            training_status.publish(self._workspace.database, self._status)
