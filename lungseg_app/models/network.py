@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.torch
+from platformdirs import user_cache_path
 from torch import Tensor, nn
 
 from lungseg_app.imaging.files import blaming
@@ -46,6 +48,8 @@ class Network:
 
     @cached_property
     def module(self) -> nn.Module:
+        # MONAI imports pyplot, which would otherwise make folders of its own in the user's home.
+        os.environ.setdefault("MPLCONFIGDIR", str(user_cache_path("lungseg") / "matplotlib"))
         module = self._build()
         if self._weights:
             with blaming(self._weights.file_name):

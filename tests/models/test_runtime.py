@@ -65,7 +65,9 @@ sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinf
 from lungseg_app import api
 api.segment(api.read("sample_data/us-small.png"))
 print([name for name, module in sys.modules.items() if name.startswith("openvino_telemetry") and module])"""
-    environment = {key: value for key, value in os.environ.items() if key not in ("CI", "XDG_CACHE_HOME")}
+    environment = {
+        key: value for key, value in os.environ.items() if key not in ("CI", "XDG_CACHE_HOME", "MPLCONFIGDIR")
+    }
     run = subprocess.run(
         [sys.executable, "-c", script], env=environment | {"HOME": str(tmp_path)}, capture_output=True, check=True
     )
