@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
 
 from lungseg_app.imaging import Image, Mask, Modality
 from lungseg_app.imaging.components import Window, bounds, deepest, joined, parts, size, start, widened
-from lungseg_app.models.model import Segmenter
+from lungseg_app.models.model import Segmenter, box_frame
 from lungseg_app.models.prompts import Point, Prompt, as_point, check_prompt
 from lungseg_app.models.regions import Patch
+from lungseg_app.models.trimming import is_middle, trimming
 
 # A click this close to a lesion, as a share of the lesion's size, grows it instead of starting another.
 GROWING_SHARE = 0.35
@@ -20,71 +22,108 @@ STROKE_REACH_SHARE = 0.12
 CLICKS_A_STROKE = 3
 
 
-@dataclass
-class _Lesion:
-    now: Patch
-    is_new: bool = False
-    prompt: Prompt = field(default_factory=Prompt)
+def correct(
+    model: Segmenter, image: Image, mask: Mask, prompt: Prompt, trim_only: bool = False, checked: Collection[int] = ()
+) -> Mask:
+    """Take in the box, then each click inside, then each click outside, on the mask as the earlier ones left it.
 
-
-def correct(model: Segmenter, image: Image, mask: Mask, prompt: Prompt, trim_only: bool = False) -> Mask:
-    """A click outside trims a lesion that has a box or a click inside, and removes any other unless ``trim_only``."""
+    A click outside deletes the lesion whose middle it is at, unless that has the box or a click inside, or
+    ``trim_only``. Otherwise it trims. Nothing changes a ``checked`` frame of a clip other than its own.
+    """
     check_prompt(prompt, image.geometry)
-    spacing = image.spacing_in_frames
-    lesions = [_Lesion(Patch(*part)) for part in parts(mask.voxels)]
+    voxels, wanted = mask.voxels.copy(), []
+
+    def put(change: Patch, value: bool, frame: int) -> None:
+        locked = [] if image.modality is Modality.CT else [other for other in checked if other != frame]
+        is_open = ~np.isin(np.arange(len(voxels))[change.window[0]], locked)
+        voxels[change.window][change.values & is_open[:, None, None]] = value
+
     if prompt.box:
-        box = tuple(slice(first, last + 1) for first, last in zip(*prompt.box, strict=True))
-        boxed = _Lesion(model.lesion(image, Prompt(box=prompt.box)), True, Prompt(box=prompt.box))
-        lesions = [_without(lesion, boxed.now, box, image.modality) for lesion in lesions]
-        lesions = [boxed, *(lesion for lesion in lesions if lesion.now.values.any())]
-
+        boxed = model.lesion(image, Prompt(box=prompt.box))
+        for lesion in _lesions(voxels):
+            put(_replaced(lesion, boxed, prompt.box, image.modality), False, box_frame(prompt.box))
+        put(boxed, True, box_frame(prompt.box))
+        wanted.append(boxed)
     for point in prompt.inside:
-        nearest = min(lesions, key=lambda lesion: _gap(lesion.now, point, spacing), default=None)
-        if nearest is None or _gap(nearest.now, point, spacing) > _growing_reach(nearest.now, image):
-            lesions.append(_Lesion(model.lesion(image, Prompt(inside=(point,))), True, Prompt(inside=(point,))))
-        else:
-            nearest.prompt = nearest.prompt.with_click(point, inside=True)
+        if not voxels[point]:
+            wanted.append(_grown(model, image, _lesions(voxels), point, prompt.inside))
+            put(wanted[-1], True, point[0])
     for point in prompt.outside:
-        lesions = [lesion for lesion in lesions if trim_only or lesion.prompt != Prompt() or not lesion.now.at(point)]
-
-    result = Mask.empty(image.geometry)
-    for lesion in lesions:
-        own = replace(lesion.prompt, outside=prompt.outside)
-        contradicted = any(map(lesion.now.at, own.outside)) or not all(map(lesion.now.at, own.inside))
-        outline = model.lesion(image, own, lesion.now) if contradicted else lesion.now
-        if contradicted and not lesion.is_new:
-            outline = _changed_at_clicks(lesion.now, outline, own)
-        result.voxels[outline.window] |= outline.values
-    return result
+        if lesion_there := _lesion_at(voxels, point):
+            stays = trim_only or _is_wanted(lesion_there, prompt.inside, wanted)
+            seen = _as_seen(lesion_there, point, image)
+            if stays or not is_middle(seen, point, image.spacing_in_frames):
+                put(trimming(model, image, seen, point, prompt.inside), False, point[0])
+            else:
+                put(lesion_there, False, point[0])
+    return Mask(voxels, image.geometry)
 
 
-def _changed_at_clicks(before: Patch, after: Patch, prompt: Prompt) -> Patch:
-    """Only the changes that the clicks are in, so that the rest of an outline stays as a reader left it."""
-    window = joined([before.window, after.window]) if after.values.size else before.window
-    old, new = before.within(window), after.within(window)
-    values = old.copy()
-    for change, clicks in ((new & ~old, prompt.inside), (old & ~new, prompt.outside)):
-        numbers = Patch(window, ndimage.label(change)[0])
-        values ^= np.isin(numbers.values, [number for click in clicks if (number := numbers.at(click))])
-    return Patch(window, values)
+def prompted_frames(prompt: Prompt) -> set[int]:
+    """The frames of a clip that the clicks and the box are in."""
+    return {point[0] for point in (*prompt.inside, *prompt.outside)} | (
+        {box_frame(prompt.box)} if prompt.box else set()
+    )
 
 
-def _without(lesion: _Lesion, outline: Patch, box: Window, modality: Modality) -> _Lesion:
+def without_lesion(mask: Mask, point: Point) -> Mask:
+    """The mask less the whole lesion at an array index, if one is there."""
+    check_prompt(Prompt(outside=(point,)), mask.geometry)
+    voxels = mask.voxels.copy()
+    if lesion := _lesion_at(voxels, point):
+        voxels[lesion.window] &= ~lesion.values
+    return replace(mask, voxels=voxels)
+
+
+def _lesions(voxels: np.ndarray) -> list[Patch]:
+    return [Patch(*part) for part in parts(voxels)]
+
+
+def _lesion_at(voxels: np.ndarray, point: Point) -> Patch | None:
+    return next(lesion for lesion in _lesions(voxels) if lesion.at(point)) if voxels[point] else None
+
+
+def _is_wanted(lesion: Patch, clicks: Sequence[Point], outlines: Sequence[Patch]) -> bool:
+    return any(map(lesion.at, clicks)) or any((o.within(lesion.window) & lesion.values).any() for o in outlines)
+
+
+def _as_seen(lesion: Patch, point: Point, image: Image) -> Patch:
+    """What a click is judged against: all of a nodule, but only the clicked frame of a lesion in a clip."""
+    if image.modality is Modality.CT:
+        return lesion
+    window = (slice(point[0], point[0] + 1), *lesion.window[1:])
+    return Patch(window, lesion.within(window))
+
+
+def _grown(model: Segmenter, image: Image, lesions: Sequence[Patch], point: Point, clicks: Sequence[Point]) -> Patch:
+    """A new lesion at a click, or a lesion near it with what the click adds."""
+    spacing = image.spacing_in_frames
+    nearest = min(lesions, key=lambda lesion: _gap(lesion, point, spacing), default=None)
+    if nearest is None or _gap(nearest, point, spacing) > _growing_reach(nearest, image):
+        return model.lesion(image, Prompt(inside=(point,)))
+    held = filter(_as_seen(nearest, point, image).at, clicks)
+    after = model.lesion(image, Prompt(inside=(*held, point)), nearest)
+    # Only the change that the click is in, so that the rest of an outline stays as a reader left it.
+    window = joined([nearest.window, after.window])
+    before = nearest.within(window)
+    numbers = Patch(window, ndimage.label(after.within(window) & ~before)[0])
+    return Patch(window, before | (numbers.values == numbers.at(point)))
+
+
+def _replaced(lesion: Patch, outline: Patch, corners: tuple[Point, Point], modality: Modality) -> Patch:
     """A box replaces a lesion that lies mostly in it; in a clip, only on the frames that its outline reaches."""
-    patch = lesion.now
-    in_box = np.count_nonzero(patch.within(box))
+    box = tuple(slice(first, last + 1) for first, last in zip(*corners, strict=True))
+    in_box = np.count_nonzero(lesion.within(box))
     if modality is Modality.CT:
-        replaced = np.full(len(patch.values), in_box > 0.5 * np.count_nonzero(patch.values))
+        replaced = np.full(len(lesion.values), in_box > 0.5 * np.count_nonzero(lesion.values))
     else:
-        on_its_frames = np.count_nonzero(patch.within((box[0], *patch.window[1:])))
-        reached = outline.within((patch.window[0], *outline.window[1:])).any(axis=(1, 2))
+        on_its_frames = np.count_nonzero(lesion.within((box[0], *lesion.window[1:])))
+        reached = outline.within((lesion.window[0], *outline.window[1:])).any(axis=(1, 2))
         replaced = reached & (in_box > 0.5 * on_its_frames)
-    return replace(lesion, now=Patch(patch.window, patch.values & ~replaced[:, None, None]))
+    return Patch(lesion.window, lesion.values & replaced[:, None, None])
 
 
 def _gap(lesion: Patch, point: Point, spacing: np.ndarray) -> float:
-    if lesion.at(point):
-        return 0.0
     offsets = (np.argwhere(lesion.values) + start(lesion.window) - point) * spacing
     return float(np.sqrt(np.square(offsets).sum(axis=1).min(initial=np.inf)))
 
@@ -97,7 +136,13 @@ def _growing_reach(lesion: Patch, image: Image) -> float:
 
 
 def follow_strokes(
-    model: Segmenter, image: Image, mask: Mask, inside: np.ndarray, outside: np.ndarray, roi: Window | None = None
+    model: Segmenter,
+    image: Image,
+    mask: Mask,
+    inside: np.ndarray,
+    outside: np.ndarray,
+    roi: Window | None = None,
+    checked: Collection[int] = (),
 ) -> Mask:
     """Take strokes for clicks, and keep only the changes near them. Strokes themselves are always obeyed."""
     spacing, strokes = image.spacing_in_frames, inside | outside
@@ -111,7 +156,7 @@ def follow_strokes(
         ndimage.maximum_filter(whole[window], (1, 9, 9)), (1, 9, 9)
     )
     clicks = Prompt(_clicks(inside, spacing), _clicks(outside, spacing))
-    corrected = correct(model, image, Mask(whole, mask.geometry), clicks, trim_only=True).voxels
+    corrected = correct(model, image, Mask(whole, mask.geometry), clicks, trim_only=True, checked=checked).voxels
 
     is_ct = image.modality is Modality.CT
     reach = STROKE_REACH_MM if is_ct else STROKE_REACH_SHARE * float((strokes.shape * spacing)[1:].max())

@@ -122,6 +122,11 @@ class Segmenter(ABC):
     def task(self, network: str, groups: Sequence[Group], rng: np.random.Generator) -> Task: ...
 
 
+def box_frame(box: tuple[Point, Point]) -> int:
+    """The frame of a clip that a box is taken to be drawn in."""
+    return (box[0][0] + box[1][0]) // 2
+
+
 def uncertainty_of(confidences: Sequence[float], disagreements: Sequence[float]) -> float:
     """A proposal's uncertainty: half for its least certain candidate, half for its least certain outline."""
     return 0.5 * max((1 - abs(2 * c - 1) for c in confidences), default=0.0) + 0.5 * max(disagreements, default=0.0)

@@ -14,7 +14,7 @@ from lungseg_app.imaging.components import block, bounds, deepest, dice, joined,
 from lungseg_app.imaging.sector import Sector
 from lungseg_app.models import prompts
 from lungseg_app.models.examples import Group
-from lungseg_app.models.model import Finding, Proposal, Segmenter, uncertainty_of
+from lungseg_app.models.model import Finding, Proposal, Segmenter, box_frame, uncertainty_of
 from lungseg_app.models.network import Network
 from lungseg_app.models.outline_task import OutlineTask
 from lungseg_app.models.outlining import Crop, Framing, Outline, Outliner
@@ -129,7 +129,10 @@ class SubpleuralSegmenter(Segmenter):
         return Crop(frame, self.outliner.framing.region(centre, sides, frame.spacing))
 
     def _lesion(self, image: Image, prompt: Prompt, before: Patch | None) -> Patch:
-        """Each prompted frame is outlined from its own prompts, and frames near it follow. The rest keep ``before``."""
+        """Each prompted frame is outlined from its own prompts, and frames near it follow unless it was only trimmed.
+
+        The rest keep ``before``.
+        """
         sector = _sector(image, (*prompt.inside, *(prompt.box or ())), before)
         corner = start(sector.window)
 
@@ -140,11 +143,14 @@ class SubpleuralSegmenter(Segmenter):
             return Patch(bounds(values), values[bounds(values)]) if values.any() else None
 
         prompted = {point[0] for point in prompt.inside} | {point[0] for point in prompt.outside if earlier(point[0])}
-        anchors = sorted(prompted | ({_box_frame(prompt.box)} if prompt.box else set()))
+        anchors = sorted(prompted | ({box_frame(prompt.box)} if prompt.box else set()))
         outlines: dict[int, Outline] = {}
         for index in anchors:
             own = _in_frame(prompt, index).mapped(lambda point: point[1:] - corner)
-            outlines[index] = self.outliner.outline(frame(index), own, earlier(index))
+            was = earlier(index)
+            outlines[index] = self.outliner.outline(frame(index), own, was)
+            if was and all(map(was.at, own.inside)):
+                continue
             for direction in (-1, 1):
                 for other in range(index + direction, index + direction * (REACH_FRAMES + 1), direction):
                     ours = 0 <= other < len(image.voxels) and min(anchors, key=lambda a: abs(a - other)) == index
@@ -225,13 +231,9 @@ def _cuts_off(sector: Sector, mask: Mask) -> bool:
     return bool((marked[sector.window] & sector.inside).sum() < 0.8 * marked.sum())
 
 
-def _box_frame(box: tuple[Point, Point]) -> int:
-    return (box[0][0] + box[1][0]) // 2
-
-
 def _in_frame(prompt: Prompt, index: int) -> Prompt:
     inside, outside = (tuple(p for p in points if p[0] == index) for points in (prompt.inside, prompt.outside))
-    return Prompt(inside, outside, prompt.box if prompt.box and _box_frame(prompt.box) == index else None)
+    return Prompt(inside, outside, prompt.box if prompt.box and box_frame(prompt.box) == index else None)
 
 
 def _draw(scores: np.ndarray, outline: Outline) -> None:
