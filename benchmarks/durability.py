@@ -5,6 +5,7 @@ Each server and trainer is forked from this process, which has done the imports,
 
 import argparse
 import itertools
+import json
 import os
 import random
 import signal
@@ -29,7 +30,6 @@ from lungseg_app.imaging.labels import read_mask, write_mask
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.models import catalogue
 from lungseg_app.retraining.run import retrain
-from lungseg_app.store.labels import FINAL
 from lungseg_app.training.trainer import Recipe
 from tests.support.images import sonogram
 from tests.support.server import wait_for
@@ -65,8 +65,11 @@ def save_until_stopped(url: str, scratch: Path, numbers: itertools.count, saved:
         for number in numbers:
             file = scratch / f"{threading.get_ident()}.nrrd"
             write_mask(mask_number(number), file)
-            address = f"{url}/datastore/label?image={number % CASES}"
-            reply = requests.put(address, files={"label": (file.name, file.read_bytes())}, timeout=120)
+            # Each case's first revision is the folder's label, which a save must start from to replace it.
+            address, start = f"{url}/datastore/label?image={number % CASES}", {"started_from": number % CASES + 1}
+            reply = requests.put(
+                address, {"params": json.dumps(start)}, files={"label": (file.name, file.read_bytes())}, timeout=120
+            )
             reply.raise_for_status()
             saved[reply.json()["revision"]] = number
 
@@ -86,10 +89,10 @@ def verify(studies: Path, saved: dict[int, int]) -> int:
     found = {}
     for case in workspace.cases.all():
         history = workspace.labels.history(case)
-        assert {revision.author for revision in history[1:]} == {"unknown"}, "an old mirror came back as a new label"
+        assert {reading.reader for reading in history[1:]} == {"local"}, "an old mirror came back as a new label"
         found |= {revision.number: workspace.labels.mask(case, revision).digest() for revision in history}
         mirror = read_mask(studies / f"labels/final/{case.id}.png", workspace.cases.image(case))
-        assert mirror.digest() == found[workspace.labels.get(case, FINAL).number]
+        assert mirror.digest() == found[history[-1].number]
     assert all(found.get(revision) == mask_number(number).digest() for revision, number in saved.items())
     versions = workspace.versions.all("brn")
     for version in versions:

@@ -40,7 +40,7 @@ def export(
         Path | None, Option(help="Write a table here that says which case of a training set is which.")
     ] = None,
 ) -> None:
-    """Take the submitted labels out."""
+    """Take out the labels that count."""
     from lungseg_app.commands.export import export_labels
     from lungseg_app.labelling.workspace import Workspace
 
@@ -52,19 +52,18 @@ def carry(
     studies: Studies,
     case: Annotated[str, Argument(metavar="CASE", help="A phantom's scan that has been labelled.")],
 ) -> None:
-    """Propose a scan's label for each unlabelled scan that shows the same phantom, whatever its patient is called."""
+    """Propose a scan's label for each unlabelled scan that shows the same phantom, whatever cases.csv calls it."""
     from lungseg_app.imaging import Modality
     from lungseg_app.labelling.workspace import Workspace
-    from lungseg_app.store.labels import FINAL, authoritative
 
     workspace = Workspace(studies)
     workspace.refresh()
     source = workspace.cases.get(case)
-    label = authoritative(workspace.labels.current(source))
-    if source.modality is not Modality.CT or not label or label.is_flagged:
+    label = workspace.labels.standing(source).label
+    if source.modality is not Modality.CT or not label:
         raise InputError(f"expected a CT scan with a submitted label that is not flagged, got {case!r}")
     for target in workspace.cases.all():
-        if target.modality is Modality.CT and FINAL not in workspace.labels.current(target):
-            result = workspace.proposals.carry(source, label, target)
+        if target.modality is Modality.CT and not workspace.labels.standing(target).leading:
+            result = workspace.proposals.carry(source, label, target, requested=True)
             outcome = f"left alone: {result.refusal}" if result.refusal else f"carried {len(result.numbers)} nodules"
             print(f"{target.id}: {outcome}", flush=True)

@@ -1,7 +1,7 @@
 """``lungseg users`` and ``lungseg labels``."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -56,29 +56,34 @@ def labels(
     case: Annotated[str | None, Argument(metavar="[CASE]", help="List this case's revisions.")] = None,
     restore: Annotated[int | None, Option(metavar="REVISION", help="Make an earlier revision the label again.")] = None,
 ) -> None:
-    """List the cases and the files that cannot be used, or one case's label revisions."""
+    """List the cases and the files that cannot be used, or one case's readings and decisions."""
     from lungseg_app.labelling.history import history
+    from lungseg_app.labelling.notices import described
     from lungseg_app.labelling.workspace import Workspace
-    from lungseg_app.store.labels import authoritative
+    from lungseg_app.store.revisions import Act
 
     workspace = Workspace(studies)
     workspace.refresh()
     if case is None:
         if restore is not None:
             raise InputError("name the case whose revision is to be restored")
-        current = workspace.labels.all_current()
-        for each in workspace.cases.all():
-            label = authoritative(current.get(each.id, {}))
-            state = "to do" if not label else f"{'flagged' if label.is_flagged else 'submitted'}, by {label.author}"
-            print(f"{each.id}: {each.modality}, {state}")
+        for each, record in workspace.labels.records():
+            print(f"{each.id}: {each.modality}, {described(record.standing)}")
         for problem in workspace.problems():
             print(f"Left out: {problem}")
         return
     if restore is not None:
-        workspace.restore(workspace.cases.get(case), restore, "command line")
+        workspace.decide(workspace.cases.get(case), Act.RESTORE, restore, "command line")
     found = history(workspace, workspace.cases.get(case))
     for row in found["revisions"]:
-        start = f", from proposal {row['proposal']}" if row["proposal"] else ""
-        print(f"{row['revision']:>6}  {row['time']}  {row['tag']} by {row['author']}{start} ({row['state']})")
+        print(f"{row['revision']:>6}  {row['time']}  {_step(row)}")
     for pair in found["agreement"]:
         print(f"{' and '.join(pair['readers'])} agree at Dice {pair['dice']:.3f}")
+
+
+def _step(row: dict[str, Any]) -> str:
+    if row["reading"] != row["revision"]:
+        return f"{row['reading']} {row['act']} by {row['author']}" + (f": {row['comment']}" if row["comment"] else "")
+    start = f", from revision {row['started_from']}" if row["started_from"] else ""
+    frames = f", frames {row['checked']}" if row["checked"] else ""
+    return f"{row['act']} by {row['author']}{start}{frames} ({row['state']})"

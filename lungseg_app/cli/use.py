@@ -55,6 +55,10 @@ def serve(
     folder: Annotated[
         Path | None, Option(help="For a PACS: the studies folder that holds its copies, labels and versions.")
     ] = None,
+    send: Annotated[
+        str | None,
+        Option(metavar="STATES", help="For a PACS: store labels in it when they are approved, or read,approved."),
+    ] = None,
 ) -> None:
     """Serve a folder or a PACS to 3D Slicer's MONAI Label plugin, and to a browser with OHIF."""
     from lungseg_app.pacs import address as pacs
@@ -66,9 +70,12 @@ def serve(
     if pacs.is_address(studies):
         os.environ.update({pacs.FOLDER: str(folder.resolve())} if folder else {})
         folder = pacs.folder_for(studies := pacs.without_credentials(studies))
-        print(f"Studies folder: {folder}")
-    elif folder:
-        raise InputError("--folder is for a PACS; a folder of images is its own studies folder")
+        os.environ.update({pacs.SEND: send} if send is not None else {})
+        states = " or ".join(sorted(pacs.states_to_send()))
+        sending = f"Labels are sent to the PACS when {states}" if states else "Nothing is sent to the PACS; see --send"
+        print(f"Studies folder: {folder}\n{sending}")
+    elif folder or send:
+        raise InputError("--folder and --send are for a PACS; a folder of images is its own studies folder")
     else:
         studies = str((folder := Path(studies)).resolve())
     # What would stop the app is said here, in one line.

@@ -23,7 +23,7 @@ def export_labels(workspace: Workspace, out: Path, layout: str, key: Path | None
     """Gives the number of cases written, and why others were not."""
     studies, cases = workspace.database.studies, [workspace.cases.get(case.id) for case in workspace.dataset().cases]
     if not cases:
-        raise InputError(f"{studies} has no submitted label to export")
+        raise InputError(f"{studies} has no label to export")
     if out.resolve().is_relative_to(studies):
         raise InputError(f"{out} lies in the studies folder, where its files would be taken for new cases")
     if key and (layout == "dicom" or key.exists() or key.resolve().is_relative_to(out.resolve())):
@@ -64,7 +64,7 @@ def _samples(workspace: Workspace, names: dict[str, str]) -> Iterator[training_s
         members = members_of(workspace, own)
         assigned |= split.assign(members, assigned, ())
         for case, member in zip(tqdm(own, unit="case", disable=None, leave=False), members, strict=True):
-            patient, mask = patients.setdefault(member.patient, len(patients) + 1), workspace.submitted(case)
+            patient, mask = patients.setdefault(member.patient, len(patients) + 1), workspace.label(case)
             assert mask
             held_out = split.is_held_out(member, assigned) is True
             yield training_sets.Sample(names[case.id], patient, held_out, workspace.cases.image(case), mask)

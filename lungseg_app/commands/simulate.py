@@ -124,7 +124,7 @@ def simulate_phantoms(
                 write_image(image, folder.file(name + ending))
             shares = np.rint(255 * chest.fractions).astype(np.uint8)
             write_volume(shares, image.geometry, folder.file(f"labels/fraction/{name}.nrrd"))
-            folder.add(name, ending, image, mask, chest.nodules, patient=patient, **vars(protocol))
+            folder.add(name, ending, image, mask, chest.nodules, patient=patient, phantom=patient, **vars(protocol))
     return folder.close()
 
 

@@ -1,8 +1,10 @@
 """How well a label agrees with a model, to find those that are likely to be wrong."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from lungseg_app.imaging import Image, Mask
+from lungseg_app.imaging import Image, Mask, Modality
 from lungseg_app.imaging.components import Window, deepest, dice, joined, parts, start
 from lungseg_app.models.model import Proposal, Segmenter
 from lungseg_app.models.prompts import Prompt, as_point
@@ -18,7 +20,8 @@ def disagreements(model: Segmenter, image: Image, label: Mask, proposal: Proposa
 
     The click keeps a lesion that is right but hard to find from looking wrong.
     """
-    lesions = [Patch(*part) for part in parts(label.voxels)]
+    label = _with_frames(label, image)
+    lesions = [Patch(*part) for part in label.parts()]
     marks = [Patch(*part) for part in parts(proposal.mask.voxels)]
     matches = [max((_dice(lesion, mark, label) for mark in marks), default=0.0) for lesion in lesions]
     for number in np.argsort(matches)[:MAX_CLICKS]:
@@ -32,12 +35,17 @@ def disagreements(model: Segmenter, image: Image, label: Mask, proposal: Proposa
 
 def label_quality(model: Segmenter, image: Image, label: Mask, proposal: Proposal) -> float:
     """From 0 (surely wrong) to 1, by the worst of the label's lesions and of the marks that it lacks."""
+    label = _with_frames(label, image)
     lacking = [
         LEFT_OUT * proposal.confidence_in(mark)
         for mark in (Patch(*part) for part in parts(proposal.mask.voxels))
         if _frames(mark.window, label).any() and not label.voxels[mark.window][mark.values].any()
     ]
     return 1 - max([*disagreements(model, image, label, proposal), *lacking], default=0.0)
+
+
+def _with_frames(label: Mask, image: Image) -> Mask:
+    return label if image.modality is Modality.CT else replace(label, frames=label.labelled_frames)
 
 
 def _frames(window: Window, label: Mask) -> np.ndarray:

@@ -34,10 +34,10 @@ class Scores:
 
 
 def score(result: Mask, reference: Mask, modality: Modality) -> Scores:
-    """Only the frames that the reference labels count. Distances in ultrasound stay within a frame."""
+    """Of a clip, only the reference's checked frames count. Distances in ultrasound stay within a frame."""
     if not result.geometry.matches(reference.geometry):
         raise ValueError("expected both masks on one grid")
-    frames = slice(None) if reference.frames is None else list(reference.frames)
+    frames = slice(None) if modality is Modality.CT else list(reference.labelled_frames)
     ours, theirs = result.voxels[frames], reference.voxels[frames]
     total = ours.size
     window = bounds(ours | theirs)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from lungseg_app.imaging import Image, Mask, Modality
-from lungseg_app.imaging.components import bounds, deepest, parts, size, start
+from lungseg_app.imaging.components import bounds, deepest, size, start
 from lungseg_app.models.model import Segmenter
 from lungseg_app.models.prompts import Prompt, as_point, next_click
 
@@ -16,7 +16,7 @@ def prompted(model: Segmenter, image: Image, reference: Mask, clicks: int = 0, b
     ``box`` starts from the lesion's box instead, widened on each side by that share of its size.
     """
     result = Mask.empty(image.geometry)
-    for window, part in parts(reference.voxels):
+    for window, part in reference.parts():
         truth = Mask.empty(image.geometry)
         truth.voxels[window] = part
         *_, outline = corrections(model, image, truth, clicks, box)

@@ -36,7 +36,13 @@ def datasets(result: Result, files: Sequence[Path]) -> tuple[Dataset, Dataset]:
     with warnings.catch_warnings(action="ignore"):
         originals = _originals(result.image, [read_header(path) for path in files])
         numbers, spacing = [lesion.number for lesion in result.lesions], result.image.geometry.spacing.tolist()
-        key = (originals[0][0].SOPInstanceUID, result.mask.digest(), result.proposed_by, result.approval)
+        key = (
+            originals[0][0].SOPInstanceUID,
+            result.mask.digest(),
+            result.proposed_by,
+            result.reading,
+            result.approval,
+        )
         root = study_uid(repr((*key, numbers, spacing, __version__)))
 
         def uids(word: str) -> str:
@@ -45,6 +51,8 @@ def datasets(result: Result, files: Sequence[Path]) -> tuple[Dataset, Dataset]:
         try:
             made = segmentation(result, originals, uids)
             report = measurement_report(result, originals, made, uids)
+        except InputError:
+            raise
         except ValueError as error:
             raise InputError(f"its headers hold what no valid DICOM object may: {error}") from error
     made.SpecificCharacterSet = report.SpecificCharacterSet = "ISO_IR 192"

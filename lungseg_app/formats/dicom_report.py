@@ -50,8 +50,8 @@ _PROCEDURES = {
 
 def measurement_report(result: Result, originals: Originals, segmentation: Any, uids: Uids) -> Dataset:
     groups = [_group(result, lesion, segmentation, n, uids) for n, lesion in enumerate(result.lesions, 1)]
-    if result.approval:
-        name = result.approval.by.replace("\\", "/")[:64]
+    if result.reading:
+        name = result.reading.by.replace("\\", "/")[:64]
         person = hd.sr.ObserverContext(CODES.DCM.Person, hd.sr.PersonObserverIdentifyingAttributes(f"{name}^"))
         context = hd.sr.ObservationContext(observer_person_context=person)
     else:
@@ -69,7 +69,7 @@ def measurement_report(result: Result, originals: Originals, segmentation: Any, 
         instance_number=1,
         is_complete=True,
         is_final=bool(result.approval),
-        series_description=f"Lungseg measurements, {'corrected' if result.approval else 'automatic'}",
+        series_description=f"Lungseg measurements, {'corrected' if result.reading else 'automatic'}",
         manufacturer="Lungseg",
     )
     scheme = Dataset()

@@ -12,6 +12,7 @@ from pydicom.sr.coding import Code
 from pydicom.tag import Tag
 
 from lungseg_app import __version__
+from lungseg_app.errors import InputError
 from lungseg_app.formats.result import Result
 from lungseg_app.imaging import Modality
 from lungseg_app.imaging.dicom_writer import decimals
@@ -32,13 +33,16 @@ def lesion_name(result: Result, number: int) -> str:
 
 
 def segmentation(result: Result, originals: Originals, uids: Uids) -> Dataset:
-    """A case without a lesion has one segment, which is empty."""
-    geometry, lesions = result.image.geometry, result.lesions
-    used = np.flatnonzero(result.mask.voxels.any(axis=(1, 2))) if lesions else np.zeros(1, int)
+    """A case without a lesion has one segment, which is empty. Of a reader's clip, only checked frames are written."""
+    geometry, lesions, checked = result.image.geometry, result.lesions, result.mask.frames
+    is_partial = checked is not None and len(checked) < geometry.shape[0]
+    if is_partial and not lesions:
+        raise InputError("only some of its frames were checked, and an empty SEG would call all of them healthy")
+    used = np.flatnonzero(result.mask.checked_only().voxels.any(axis=(1, 2))) if lesions else np.zeros(1, int)
     numbers = np.zeros((len(used), *geometry.shape[1:]), np.min_scalar_type(len(lesions)))
     for number, (window, part) in enumerate(voxels_of(lesions, result.mask), 1):
-        first = np.searchsorted(used, window[0].start)
-        numbers[first : first + len(part), window[1], window[2]][part] = number
+        for section in np.flatnonzero(part.any(axis=(1, 2))):
+            numbers[np.searchsorted(used, window[0].start + section), window[1], window[2]][part[section]] = number
     names = [lesion_name(result, lesion.number) for lesion in lesions] or ["No lesion"]
     made = hd.seg.Segmentation(
         [_stand_in(result, originals[index][0], index, uids) for index in used.tolist()],
@@ -53,8 +57,8 @@ def segmentation(result: Result, originals: Originals, uids: Uids) -> Dataset:
         software_versions=__version__,
         device_serial_number="0",
         content_label="LUNG_LESIONS",
-        content_description="For research, not for diagnosis",
-        series_description=f"Lungseg lesions, {'corrected' if result.approval else 'automatic'}",
+        content_description="For research, not for diagnosis" + ". Checked frames only" * is_partial,
+        series_description=f"Lungseg lesions, {'corrected' if result.reading else 'automatic'}",
         manufacturer="Lungseg",
     )
     _refer_to_originals(made, originals)
@@ -83,7 +87,7 @@ def _stand_in(result: Result, original: Dataset, index: int, uids: Uids) -> Data
 
 
 def _description(result: Result, number: int, name: str, uids: Uids) -> hd.seg.SegmentDescription:
-    kind = "AUTOMATIC" if not result.approval else "SEMIAUTOMATIC" if result.proposed_by else "MANUAL"
+    kind = "AUTOMATIC" if not result.reading else "SEMIAUTOMATIC" if result.proposed_by else "MANUAL"
     algorithm = hd.AlgorithmIdentificationSequence(
         f"Lungseg {result.proposed_by}"[:64], CODES.DCM.ArtificialIntelligence, __version__
     )

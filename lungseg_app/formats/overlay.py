@@ -21,7 +21,7 @@ class _Sections:
 
     def __init__(self, image: Image, mask: Mask) -> None:
         self._is_ct, self._unit = image.modality is Modality.CT, image.geometry.unit
-        self._axial = Axial.of(image.geometry) if self._is_ct else Axial((0, 1, 2), (), image.voxels.shape)
+        self._axial = Axial.on_screen(image)
         self.voxels, self.marked = self._axial.turn(image.voxels), self._axial.turn(mask.voxels)
         self._spacing = image.geometry.spacing[list(self._axial.order)][1:]
 
@@ -35,7 +35,7 @@ class _Sections:
     def zoom(self, side: int, window: Window) -> np.ndarray:
         return self._spacing * side / (self._spacing * size(window)).max()
 
-    def draw(self, section: int, side: int, window: Window | None = None) -> np.ndarray:
+    def draw(self, section: int, side: int, window: Window | None = None, width: int = 1) -> np.ndarray:
         """RGB, with the mask's outline just outside it."""
         window = window or whole(self.voxels.shape[1:])
         grey, marked = self.voxels[section][window], self.marked[section][window]
@@ -45,7 +45,7 @@ class _Sections:
         method = cv2.INTER_AREA if shape[0] < grey.shape[1] else cv2.INTER_LINEAR
         panel = cv2.cvtColor(cv2.resize(np.ascontiguousarray(grey), shape, interpolation=method), cv2.COLOR_GRAY2RGB)
         inside = (cv2.resize(marked.astype(np.float32), shape) > 0.5).view(np.uint8)
-        panel[cv2.dilate(inside, np.ones((3, 3), np.uint8)) > inside] = _OUTLINE
+        panel[cv2.dilate(inside, np.ones((2 * width + 1,) * 2, np.uint8)) > inside] = _OUTLINE
         return panel
 
 
@@ -76,6 +76,11 @@ def thumbnail(image: Image, mask: Mask) -> np.ndarray:
     sections = _Sections(image, mask)
     areas = [np.count_nonzero(section) for section in sections.marked]
     return sections.draw(int(np.argmax(areas)) if any(areas) else len(areas) // 2, SMALL_PANEL)
+
+
+def section_picture(image: Image, mask: Mask, section: int, window: Window | None = None) -> np.ndarray:
+    """One slice or frame as screens lay it out, or a ``window`` of it."""
+    return _Sections(image, mask).draw(section, PANEL, window, width=2)
 
 
 def close_up(image: Image, mask: Mask, lesion: Lesion) -> tuple[np.ndarray, np.ndarray]:

@@ -37,7 +37,7 @@ class PhantomStudy:
     )
 
     def add(self, reference: Result, proposal: Mask) -> None:
-        self.scans, self.carried = self.scans + 1, self.carried + (not reference.approval)
+        self.scans, self.carried = self.scans + 1, self.carried + (not reference.reading)
         self._false_marks += score(proposal, reference.mask, reference.image.modality).false_marks
         marked = measure(reference.image, proposal)
         marks = [(mark, Patch(*part)) for mark, part in zip(marked, voxels_of(marked, proposal), strict=True)]

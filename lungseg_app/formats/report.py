@@ -45,6 +45,7 @@ FIGURES = {
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
+_TEMPLATES.filters["when"] = lambda time: f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M}"
 
 
 def described(cells: dict[str, Any]) -> list[tuple[str, str]]:
@@ -60,16 +61,19 @@ def data_url(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def _picture(pixels: np.ndarray) -> str:
+def jpeg(pixels: np.ndarray) -> bytes:
     Picture.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=88, subsampling=0)
-    return data_url(file.getvalue(), "jpeg")
+    return file.getvalue()
+
+
+def _picture(pixels: np.ndarray) -> str:
+    return data_url(jpeg(pixels), "jpeg")
 
 
 def _case(result: Result) -> dict[str, Any]:
-    image, mask = result.image, result.mask
+    image, mask = result.image, result.mask.checked_only()
     return {
         "result": result,
-        "time": result.approval and f"{datetime.fromtimestamp(result.approval.time):%Y-%m-%d %H:%M}",
         "picture": None if result.lesions else _picture(thumbnail(image, mask)),
         "lesions": [
             (lesion, list(map(_picture, close_up(image, mask, lesion))), described(lesion.row()))

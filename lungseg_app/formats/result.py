@@ -7,11 +7,19 @@ from lungseg_app.measurements import COLUMNS as LESION_COLUMNS
 from lungseg_app.measurements import Lesion
 from lungseg_app.store.folder import Source
 
-COLUMNS = ("id", *LESION_COLUMNS, "proposed_by", "approved_by")
+# New columns go last, so that programs which count columns keep working.
+COLUMNS = (
+    "id",
+    *(name for name in LESION_COLUMNS if name != "slice"),
+    "proposed_by",
+    "approved_by",
+    "slice",
+    "read_by",
+)
 
 
 @dataclass(frozen=True)
-class Approval:
+class Signature:
     """A label that is ``imported`` came as a file, and ``by`` says how."""
 
     by: str
@@ -21,15 +29,22 @@ class Approval:
 
 @dataclass(frozen=True)
 class Result:
-    """``proposed_by`` is such as "brn v2", and None for a label that began with no proposal."""
+    """``proposed_by`` is such as "brn v2", and None for a label that began with no proposal.
+
+    Without a ``reading``, the mask is a program's. An ``approval`` is a reviewer's.
+    """
 
     source: Source
     image: Image
     mask: Mask
     lesions: list[Lesion]
     proposed_by: str | None
-    approval: Approval | None = None
+    reading: Signature | None = None
+    approval: Signature | None = None
+    remark: str | None = None
 
     def rows(self) -> list[dict[str, object]]:
-        standing = {"proposed_by": self.proposed_by, "approved_by": self.approval and self.approval.by}
-        return [{"id": self.source.id, **lesion.row(), **standing} for lesion in self.lesions]
+        signed = {"read_by": self.reading and self.reading.by, "approved_by": self.approval and self.approval.by}
+        return [
+            {"id": self.source.id, **lesion.row(), "proposed_by": self.proposed_by, **signed} for lesion in self.lesions
+        ]

@@ -117,10 +117,11 @@ def pixel_mm(header: pydicom.Dataset) -> tuple[float, float] | None:
 
 @dataclass(frozen=True)
 class _Slice:
-    """``layout`` is its orientation, pixel spacing, rows and columns."""
+    """``layout`` is its orientation, pixel spacing, rows and columns. ``number`` is what a viewer calls it."""
 
     path: Path
     frame: int
+    number: int | None
     position: list[float]
     layout: list[float]
     thickness: float
@@ -141,7 +142,18 @@ def _slices(path: Path, header: pydicom.Dataset) -> list[_Slice]:
                 raise InputError(f"slice {path.name} has no {keyword}")
         position, orientation, spacing, thickness, slope, intercept = cast("list[Any]", list(said.values()))
         layout = [*orientation, *spacing, header.Rows, header.Columns]
-        slices.append(_Slice(path, frame, position, layout, thickness or 1, (slope or 1, intercept or 0)))
+        number = frame + 1 if count > 1 else header.get("InstanceNumber")
+        slices.append(
+            _Slice(
+                path,
+                frame,
+                number if isinstance(number, int) else None,
+                position,
+                layout,
+                thickness or 1,
+                (slope or 1, intercept or 0),
+            )
+        )
     return slices
 
 
@@ -162,6 +174,7 @@ def _ct_series(slices: list[_Slice]) -> Image:
     stored = lru_cache(maxsize=1)(_stored_values)
     voxels = np.empty((len(slices), *size), np.int16)
     positions: list[list[float]] = []
+    numbers: list[int | None] = []
     for part in slices:
         slope, intercept = map(np.float32, part.rescale)
         values = to_hounsfield(stored(part.path)[part.frame] * slope + intercept)
@@ -170,13 +183,21 @@ def _ct_series(slices: list[_Slice]) -> Image:
         if not (repeats and np.array_equal(values, voxels[len(positions) - 1])):
             voxels[len(positions)] = values
             positions.append(part.position)
+            numbers.append(part.number)
 
     affine = np.eye(4)
     affine[:3, 0] = (
         _slice_step(np.array(positions, float)) if len(positions) > 1 else normal * float(slices[0].thickness)
     )
     affine[:3, 1], affine[:3, 2], affine[:3, 3] = down * layouts[0, 6], across * layouts[0, 7], positions[0]
-    return Image(voxels[: len(positions)], Geometry((len(positions), *size), affine), Modality.CT)
+    return Image(voxels[: len(positions)], Geometry((len(positions), *size), affine), Modality.CT, _in_order(numbers))
+
+
+def _in_order(numbers: list[int | None]) -> tuple[int, ...] | None:
+    """Numbers that are missing, repeated or shuffled are of no use for finding a slice."""
+    known = [int(number) for number in numbers if number is not None]
+    steps = np.diff(known)
+    return tuple(known) if len(known) == len(numbers) and ((steps > 0).all() or (steps < 0).all()) else None
 
 
 def _stored_values(path: Path) -> np.ndarray:

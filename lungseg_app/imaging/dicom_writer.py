@@ -32,7 +32,8 @@ def headers(image: Image, study: str, patient: str) -> Iterator[Dataset]:
             setattr(data, keyword, "")
         data.SpecificCharacterSet = "ISO_IR 192"
         data.StudyInstanceUID, data.SeriesInstanceUID = study, f"{study}.1"
-        data.SOPInstanceUID, data.SeriesNumber, data.InstanceNumber = f"{study}.1.{index + 1}", 1, index + 1
+        data.SOPInstanceUID, data.SeriesNumber = f"{study}.1.{index + 1}", 1
+        data.InstanceNumber = image.instance_numbers[index] if image.instance_numbers else index + 1
         data.PatientName = data.PatientID = patient.replace("\\", "/")[:64]
         data.Manufacturer, data.ImageType = "Lungseg", ["DERIVED", "SECONDARY", "AXIAL"][: 2 + is_ct]
         data.Rows, data.Columns = geometry.shape[1:]
@@ -63,7 +64,8 @@ def decimals(values: np.ndarray) -> list[str]:
 def write_series(image: Image, folder: Path, patient: str, kv: float | None = None) -> list[Path]:
     """One file an instance. The UIDs follow from the content, so the same image gives the same files."""
     folder.mkdir(parents=True, exist_ok=True)
-    is_ct, paths = image.modality is Modality.CT, []
+    is_ct = image.modality is Modality.CT
+    paths: list[Path] = []
     instances = headers(image, study_uid(image.digest() + patient), patient)
     for data, pixels in zip(instances, image.voxels if is_ct else [image.voxels], strict=True):
         data.file_meta = FileMetaDataset()
@@ -74,6 +76,6 @@ def write_series(image: Image, folder: Path, patient: str, kv: float | None = No
             data.KVP = kv
         elif len(pixels) > 1:
             data.FrameIncrementPointer, data.FrameTime = Tag("FrameTime"), NOMINAL_FRAME_MS
-        paths.append(folder / f"{data.InstanceNumber:04}.dcm")
+        paths.append(folder / f"{len(paths) + 1:04}.dcm")
         data.save_as(paths[-1], write_like_original=False)
     return paths

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 
 import numpy as np
 
+from lungseg_app.imaging.components import Window, block, bounds, parts, size, start
 from lungseg_app.imaging.geometry import Geometry
 
 
@@ -39,9 +41,13 @@ class Volume:
 
 @dataclass(frozen=True, eq=False)
 class Image(Volume):
-    """CT is int16, as stored (Hounsfield units in any real scan). Ultrasound is uint8, one slice a frame."""
+    """CT is int16, as stored (Hounsfield units in any real scan). Ultrasound is uint8, one slice a frame.
+
+    ``instance_numbers`` are what a DICOM series called its slices.
+    """
 
     modality: Modality
+    instance_numbers: tuple[int, ...] | None = None
 
     @property
     def spacing_in_frames(self) -> np.ndarray:
@@ -51,7 +57,7 @@ class Image(Volume):
 
 @dataclass(frozen=True, eq=False)
 class Mask(Volume):
-    """True inside a lesion. ``frames`` lists the only frames of a clip that were labelled; None: not known."""
+    """True inside a lesion. ``frames`` lists the frames of a clip that were checked; None: not known."""
 
     frames: tuple[int, ...] | None = None
 
@@ -65,6 +71,26 @@ class Mask(Volume):
         """Of a clip. Where it is not known which frames were looked at, the marked ones surely were."""
         marked = np.flatnonzero(self.voxels.any(axis=(1, 2))).tolist()
         return self.frames or tuple(marked or range(len(self.voxels)))
+
+    def parts(self) -> list[tuple[Window, np.ndarray]]:
+        """Its connected parts, each less what lies in frames that were not checked. That may leave a part in pieces."""
+        found = parts(self.voxels)
+        if self.frames is None:
+            return found
+        kept = ((window, part & self._is_checked[window[0]]) for window, part in found)
+        return [
+            (block(start(window) + start(inner), size(inner)), part[inner])
+            for window, part in kept
+            if part[inner := bounds(part)].size
+        ]
+
+    def checked_only(self) -> Mask:
+        """Blank in the frames that were not checked."""
+        return self if self.frames is None else replace(self, voxels=self.voxels & self._is_checked)
+
+    @cached_property
+    def _is_checked(self) -> np.ndarray:
+        return np.isin(np.arange(len(self.voxels)), self.labelled_frames)[:, None, None]
 
     @classmethod
     def empty(cls, geometry: Geometry) -> Mask:

@@ -89,18 +89,23 @@ def read_segments(path: Path, image: Image, segments: Sequence[str], wanted: Seq
         ]
 
 
-def _segments(file: volumes.VolumeFile, segments: Sequence[str]) -> dict[tuple[int, int], str]:
-    """The name of each layer and value that occurs. A .seg.nrrd names its own; one without a name gets none."""
-    found = [np.unique(layer[layer != 0]) for layer in np.moveaxis(file.layers, -1, 0)]
-    values = np.concatenate(found)
-    if len(values) > _MAX_VALUES or (values < 0).any() or (values != np.round(values)).any():
-        raise InputError("it holds an image or probabilities, not a mask of small whole numbers")
+def _names(file: volumes.VolumeFile, segments: Sequence[str]) -> dict[tuple[int, int], str]:
+    """By layer and value. A .seg.nrrd names its own."""
     header = file.header
-    names = {
+    return {
         (int(header.get(f"{match[1]}Layer", 0)), int(header.get(f"{match[1]}LabelValue", 1))): header[key]
         for key in header
         if (match := re.fullmatch(r"(Segment\d+_)Name", key))
     } or {(0, value): name for value, name in enumerate(segments, 1)}
+
+
+def _segments(file: volumes.VolumeFile, segments: Sequence[str]) -> dict[tuple[int, int], str]:
+    """The name of each layer and value that occurs, empty where it has none."""
+    found = [np.unique(layer[layer != 0]) for layer in np.moveaxis(file.layers, -1, 0)]
+    values = np.concatenate(found)
+    if len(values) > _MAX_VALUES or (values < 0).any() or (values != np.round(values)).any():
+        raise InputError("it holds an image or probabilities, not a mask of small whole numbers")
+    names = _names(file, segments)
     return {(layer, value): names.get((layer, value), "") for layer, own in enumerate(found) for value in map(int, own)}
 
 
@@ -112,10 +117,19 @@ def _union(file: volumes.VolumeFile, keys: Sequence[tuple[int, int]]) -> np.ndar
 
 
 def _marked_in_volume(file: volumes.VolumeFile, segments: Sequence[str], modality: Modality) -> np.ndarray:
-    named = _segments(file, segments)
-    for name in set(named.values()) & ({other.label for other in Modality} - {modality.label}):
-        raise InputError(f"segment {name} is drawn on a {modality} image; move it to the segment {modality.label}")
-    return _union(file, [key for key, name in named.items() if name not in ("background", *STROKES)])
+    """Leaving out a segment of another name could lose a lesion, and taking it in could make one, so it is refused."""
+    drawn = {key: name for key, name in _segments(file, segments).items() if name not in ("background", *STROKES)}
+    lesion = re.compile(rf"{modality.label.replace('_', '[_ ]')}s?([_ ]?\d+)?", re.IGNORECASE)
+    # Slicer calls the only segment of a file that it opened Segment_1, which is as good as no name.
+    listed = [name for name in _names(file, segments).values() if name not in ("background", *STROKES)]
+    unnamed = listed if len(listed) == 1 and re.fullmatch(r"Segment_\d+", listed[0]) else []
+    for name in sorted(set(drawn.values()) - {"", *unnamed}):
+        if not lesion.fullmatch(name):
+            raise InputError(
+                f"segment {name} is drawn on a {modality} image; move it to the segment {modality.label} "
+                "if it is a lesion, or else delete it"
+            )
+    return _union(file, list(drawn))
 
 
 def _onto_grid(marked: np.ndarray, file: volumes.VolumeFile, image: Image) -> np.ndarray:

@@ -11,7 +11,7 @@ from lungseg_app.imaging.labels import read_mask
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.store.database import STATE
 from lungseg_app.store.folder import Source, discover, file_stem, label_files, strays
-from lungseg_app.store.labels import FINAL
+from lungseg_app.store.revisions import FINAL
 from lungseg_app.training.dataset import Dataset, Labelled
 
 ORIGIN = "simulated.txt"

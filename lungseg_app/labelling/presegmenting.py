@@ -2,19 +2,17 @@
 
 import random
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from lungseg_app.errors import InputError
 from lungseg_app.evaluation.label_quality import label_quality
 from lungseg_app.imaging import Modality
-from lungseg_app.labelling.strategies import is_leased
 from lungseg_app.labelling.thumbnails import thumbnail_of
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.store import training_status
 from lungseg_app.store.cases import Case
-from lungseg_app.store.labels import PROPOSAL, authoritative
 from lungseg_app.store.presegmentations import Presegmentation
 
 REFUSED = -1.0
@@ -26,17 +24,18 @@ class Presegmenter:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
-    def _subjects(self, cases: Iterable[Case]) -> Iterator[tuple[Case, str]]:
+    def _subjects(self, cases: Sequence[Case]) -> Iterator[tuple[Case, str]]:
+        """Each case, with all that its result depends on."""
         workspace = self._workspace
         weights = {modality: workspace.models.suited_to(modality).segmenter.fingerprint for modality in Modality}
-        labels, origins = workspace.labels.all_current(), workspace.proposals.origins()
+        labels = {case.id: label.number for case, label in workspace.labels.counting()}
+        origins = workspace.proposals.origins(cases)
         for case in cases:
-            label = authoritative(labels[case.id]) if case.id in labels else None
-            carriable = [origin.drawn_in for _, origin in origins[case.id]] if case.id in origins else ""
-            yield case, f"{case.digest} {case.signature} {weights[case.modality]} {label and label.number} {carriable}"
+            carriable = sorted(label.number for _, label in origins[case.id]) if case.id in origins else ""
+            yield case, f"{case.digest} {case.signature} {weights[case.modality]} {labels.get(case.id)} {carriable}"
 
-    def fresh(self, cases: Iterable[Case]) -> dict[str, Presegmentation]:
-        """The presegmentations that hold for the cases, their labels and the live versions as they are now."""
+    def fresh(self, cases: Sequence[Case]) -> dict[str, Presegmentation]:
+        """The results that hold for the cases, their labels and the live versions as they are now."""
         known = self._workspace.presegmentations.all()
         return {
             case.id: found
@@ -47,24 +46,18 @@ class Presegmenter:
     def pending(self) -> list[Case]:
         """Unlabelled cases first, and of those the ones that an earlier version was least sure of."""
         workspace = self._workspace
-        cases, queue, known = workspace.cases.all(), workspace.cases.queue(), workspace.presegmentations.all()
-        fresh, labels = self.fresh(cases), workspace.labels.all_current()
-
-        def is_open(case: Case) -> bool:
-            """Clicks in Slicer start from the stored proposal, which must not change under a reader's hands."""
-            return set(labels.get(case.id, ())) == {PROPOSAL} and case.id in queue and is_leased(queue[case.id][0])
+        cases, known = workspace.cases.all(), workspace.presegmentations.all()
+        fresh, labelled = self.fresh(cases), {case.id for case, _ in workspace.labels.counting()}
 
         def urgency(case: Case) -> tuple[bool, float]:
-            uncertainty = known[case.id].uncertainty if case.id in known else 1 + random.random()
-            return authoritative(labels.get(case.id, {})) is None, uncertainty
+            return case.id not in labelled, known[case.id].uncertainty if case.id in known else 1 + random.random()
 
-        return sorted((case for case in cases if case.id not in fresh and not is_open(case)), key=urgency, reverse=True)
+        return sorted((case for case in cases if case.id not in fresh), key=urgency, reverse=True)
 
-    def work(self, cases: Iterable[Case], seconds: float = ROUND_SECONDS) -> int:
+    def work(self, cases: Sequence[Case], seconds: float = ROUND_SECONDS) -> int:
         """Gives the number of cases that there was time for; at least one."""
         deadline, count = time.monotonic() + seconds, 0
-        for case in cases:
-            [(_, subject)] = self._subjects([case])
+        for case, subject in self._subjects(cases):
             try:
                 presegmentation = Presegmentation(subject, *self._presegment(case))
             except InputError:
@@ -95,13 +88,12 @@ class Presegmenter:
         workspace = self._workspace
         image, model = workspace.cases.image(case), workspace.models.suited_to(case.modality).segmenter
         workspace.split.perceptual_hash(case)
-        if label := workspace.submitted(case):
+        if label := workspace.labels.standing(case).label:
             proposal = model.segment(image)
-            uncertainty = 1 - label_quality(model, image, label, proposal)
-            for revision in workspace.labels.current(case).values():
-                workspace.labels.agreement(revision)
+            uncertainty = 1 - label_quality(model, image, workspace.labels.mask(case, label), proposal)
+            workspace.labels.agreement(label)
         else:
-            proposal = workspace.proposals.make_ahead(case)
+            proposal = workspace.proposals.read(case, workspace.proposals.make(case))
             uncertainty = proposal.uncertainty
         thumbnail_of(workspace, case)
         return uncertainty, model.embedding(image, proposal)

@@ -1,121 +1,110 @@
 """What a reader starts from: the live model's mask, or a label carried over from another scan of the same phantom."""
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import replace
 
 from lungseg_app.errors import InputError, naming
 from lungseg_app.imaging import Mask, Modality
 from lungseg_app.labelling import carrying
-from lungseg_app.labelling.live_models import LiveModel, LiveModels
+from lungseg_app.labelling.live_models import LiveModels
 from lungseg_app.measurements import Lesion, measure
 from lungseg_app.models.catalogue import AUTO
 from lungseg_app.models.model import DEFAULT_SENSITIVITY, Finding, Proposal
 from lungseg_app.store.carries import Carries, Carry
 from lungseg_app.store.cases import Case, Cases
-from lungseg_app.store.labels import FINAL, PROPOSAL, Labels, Revision, authoritative
+from lungseg_app.store.labels import Labels, proposal_behind
+from lungseg_app.store.revisions import CARRIED, Maker, Proposed, Reading
 
-CARRIED = "carried"
-# A phantom may have been scanned with several layouts under one name. So many of their labels are tried.
+# A phantom may have been scanned with several layouts under one name. The labels of so many scans are ever tried.
 MAX_ORIGINS = 3
-
-
-def _made_by(live: LiveModel, sensitivity: float = DEFAULT_SENSITIVITY) -> dict[str, Any]:
-    model = live.segmenter
-    return {"model": model.name, "version": live.version, "weights": model.fingerprint, "sensitivity": sensitivity}
+Origin = tuple[Case, Reading]
 
 
 class Proposals:
-    """Every proposal is kept, but never as the final label."""
+    """A proposal never becomes a label by itself."""
 
     def __init__(self, cases: Cases, labels: Labels, models: LiveModels, carries: Carries) -> None:
         self._cases, self._labels, self._models, self._carries = cases, labels, models, carries
 
-    def make(self, case: Case, model: str = AUTO, sensitivity: float = DEFAULT_SENSITIVITY) -> Proposal:
+    def make(self, case: Case, model: str = AUTO, sensitivity: float = DEFAULT_SENSITIVITY) -> Proposed:
+        """Kept as the case's latest, so that a reading can say that it started from it."""
+        proposal, maker = self.preview(case, model, sensitivity)
+        latest = self._labels.record(case).proposal
+        return latest if latest and latest.maker == maker else self._labels.add_proposal(case, proposal, maker)
+
+    def preview(
+        self, case: Case, model: str = AUTO, sensitivity: float = DEFAULT_SENSITIVITY
+    ) -> tuple[Proposal, Maker]:
         """Naming the model, or another sensitivity, asks for the model's own even where a label could be carried."""
         if (model, sensitivity) == (AUTO, DEFAULT_SENSITIVITY) and (carried := self._carried(case)):
-            return carried
+            return self.read(case, carried), carried.maker
         live = self._models.suited_to(case.modality, model)
-        made_by = _made_by(live, sensitivity)
-        if not (proposal := self._kept(case, made_by)):
-            with naming(case.id):
-                proposal = live.segmenter.segment(self._cases.image(case), sensitivity)
-            self._keep(case, proposal, made_by)
-        return proposal
+        maker = Maker(live.segmenter.name, live.version, live.segmenter.fingerprint, sensitivity)
+        for kept in self._labels.record(case).of_kind(Proposed):
+            if kept.maker == maker:
+                return self.read(case, kept), maker
+        with naming(case.id):
+            return live.segmenter.segment(self._cases.image(case), sensitivity), maker
 
-    def make_ahead(self, case: Case) -> Proposal:
-        """As ``make``, but never in place of what a reader has asked this version for, before or meanwhile."""
-        if carried := self._carried(case):
-            return carried
-        live = self._models.suited_to(case.modality)
-        made_by = _made_by(live)
-        proposal = self._kept(case, made_by) or live.segmenter.segment(self._cases.image(case))
-        if not self._kept(case, {"weights": live.segmenter.fingerprint}):
-            self._keep(case, proposal, made_by)
-        return proposal
+    def read(self, case: Case, kept: Proposed) -> Proposal:
+        findings = tuple(Finding(point, confidence) for point, confidence in kept.confidences.items())
+        return Proposal(self._labels.mask(case, kept), findings, kept.uncertainty)
 
-    def lesions(self, case: Case, mask: Mask) -> list[Lesion]:
-        """With the latest proposal's confidences, and their numbers in any scan that they were carried from."""
-        proposal = self._labels.current(case).get(PROPOSAL)
-        confidences = {tuple(point): value for point, value in proposal.info["findings"]} if proposal else {}
+    def lesions(self, case: Case, mask: Mask, start: Proposed | Reading | Proposal | None) -> list[Lesion]:
+        """With the confidences of the proposal that the mask grew from, and their numbers in a phantom's first scan."""
+        proposal = start if isinstance(start, Proposal) else proposal_behind(start)
         carries = self._carries.of(case) if case.modality is Modality.CT else []
         numbers = next((carry.numbers for carry in carries if carry.proposal), None)
-        return measure(self._cases.image(case), mask, confidences, numbers)
+        return measure(self._cases.image(case), mask, proposal.confidences if proposal else None, numbers)
 
-    def _kept(self, case: Case, made_by: dict[str, Any]) -> Proposal | None:
-        kept = self._labels.current(case).get(PROPOSAL)
-        return self._read(case, kept) if kept and made_by.items() <= kept.info.items() else None
-
-    def _read(self, case: Case, kept: Revision) -> Proposal:
-        findings = tuple(Finding(tuple(point), confidence) for point, confidence in kept.info["findings"])
-        return Proposal(self._labels.mask(case, kept), findings, kept.info["uncertainty"])
-
-    def _keep(self, case: Case, proposal: Proposal, made_by: dict[str, Any]) -> Revision:
-        facts = {"findings": [(f.point, f.confidence) for f in proposal.findings], "uncertainty": proposal.uncertainty}
-        return self._labels.add(case, PROPOSAL, proposal.mask, made_by["model"], made_by | facts)
-
-    def origins(self) -> dict[str, list[tuple[Case, Revision]]]:
-        """By unlabelled CT case, the labels that may fit it: one that was carried to it, then its patient's latest."""
-        labels, sources = self._labels.all_current(), self._carries.sources()
-        scans = [case for case in self._cases.all() if case.modality is Modality.CT]
-        approved = {
-            case.id: (case, label)
-            for case in scans
-            if (label := authoritative(labels.get(case.id, {}))) and not label.is_flagged
-        }
-        by_patient = defaultdict(list)
-        for case, label in sorted(approved.values(), key=lambda pair: -pair[1].drawn_in):
-            if case.id not in sources:
-                by_patient[case.source.patient].append((case, label))
+    def origins(self, cases: Iterable[Case]) -> dict[str, list[Origin]]:
+        """By unread CT case, the labels that may fit it: those carried to it before, then its phantom's latest."""
+        requested = self._carries.requested()
+        scans = [c for c in cases if c.modality is Modality.CT and (c.source.row.phantom or c.id in requested)]
+        if not scans:
+            return {}
+        labels = {case.id: (case, label) for case, label in self._labels.counting() if case.modality is Modality.CT}
+        sources, by_phantom = self._carries.sources(), defaultdict(list)
+        for case, _ in sorted(labels.values(), key=lambda origin: -origin[1].number):
+            if case.source.row.phantom and case.id not in sources:
+                by_phantom[case.source.row.phantom].append(case.id)
         found = {}
-        for case in (case for case in scans if FINAL not in labels.get(case.id, ())):
-            earlier = [approved[sources[case.id]]] if sources.get(case.id) in approved else []
-            if own := [*earlier, *(pair for pair in by_patient.get(case.source.patient, ()) if pair not in earlier)]:
-                found[case.id] = own[:MAX_ORIGINS]
+        for case in (case for case in scans if not self._labels.standing(case).leading):
+            carries, same = self._carries.of(case), by_phantom.get(case.source.row.phantom or "", [])
+            fitting = [
+                carry.source for carry in carries if carry.proposal and (carry.requested or carry.source in same)
+            ]
+            tried = {carry.source for carry in carries if not carry.requested}
+            untried = [name for name in same if name not in tried][: max(0, MAX_ORIGINS - len(tried))]
+            names = dict.fromkeys([*fitting, *(name for name in same if name in tried), *untried])
+            if own := [labels[name] for name in names if name in labels]:
+                found[case.id] = own
         return found
 
-    def _carried(self, case: Case) -> Proposal | None:
-        for source, label in self.origins().get(case.id, ()) if case.modality is Modality.CT else ():
-            if (carry := self.carry(source, label, case)).proposal:
-                made_by = {"model": CARRIED, "label": carry.label}
-                if not (proposal := self._kept(case, made_by)):
-                    proposal = self._read(case, self._labels.numbered(case, carry.proposal))
-                    self._keep(case, proposal, made_by)
-                return proposal
+    def _carried(self, case: Case) -> Proposed | None:
+        for source, label in self.origins([case]).get(case.id, ()):
+            if isinstance(kept := self._labels.revision(self.carry(source, label, case).proposal), Proposed):
+                return kept
         return None
 
-    def carry(self, source: Case, label: Revision, target: Case) -> Carry:
-        """Each label is tried once on each scan."""
-        for known in self._carries.of(target):
-            if known.label == label.drawn_in:
-                return known
+    def carry(self, source: Case, label: Reading, target: Case, requested: bool = False) -> Carry:
+        """Each label is registered once with each scan."""
+        known = next((carry for carry in self._carries.of(target) if carry.label == label.number), None)
+        if known and (known.requested or not requested):
+            return known
+        carry = replace(known or self._registered(source, label, target), requested=requested)
+        self._carries.add(target, carry)
+        return carry
+
+    def _registered(self, source: Case, label: Reading, target: Case) -> Carry:
         mask, model = self._labels.mask(source, label), self._models.suited_to(target.modality).segmenter
-        image, lesions = self._cases.image(source), self.lesions(source, mask)
+        image, lesions = self._cases.image(source), self.lesions(source, mask, label)
         try:
             moved = carrying.carry(image, mask, lesions, self._cases.image(target), model)
         except InputError as error:
-            carry = Carry(source.id, label.drawn_in, None, {}, str(error))
-        else:
-            kept = self._keep(target, moved.proposal, {"model": CARRIED, "label": label.drawn_in})
-            carry = Carry(source.id, label.drawn_in, kept.number, moved.numbers)
-        self._carries.add(target, carry)
-        return carry
+            return Carry(source.id, label.number, None, {}, str(error))
+        maker = Maker(CARRIED, carried_from=source.id, label=label.number)
+        return Carry(
+            source.id, label.number, self._labels.add_proposal(target, moved.proposal, maker).number, moved.numbers
+        )

@@ -1,4 +1,4 @@
-"""What each reader is working on: which case they get next, and which mask they have before them."""
+"""Which case each reader gets next."""
 
 import threading
 import time
@@ -6,43 +6,109 @@ import time
 import numpy as np
 
 from lungseg_app.errors import InputError, UnavailableError
-from lungseg_app.imaging import Mask, Modality
+from lungseg_app.imaging import Modality
 from lungseg_app.labelling import strategies
 from lungseg_app.labelling.presegmenting import REFUSED, Presegmenter
 from lungseg_app.labelling.strategies import STRATEGIES, Strategy
 from lungseg_app.labelling.workspace import Workspace
+from lungseg_app.store import handouts
 from lungseg_app.store.cases import Case
-from lungseg_app.store.labels import FINAL, PROPOSAL, authoritative
 from lungseg_app.store.presegmentations import Presegmentation
+from lungseg_app.store.revisions import FILE, Decision
+from lungseg_app.store.standing import Standing, State
 
-REOPENING_SECONDS = 300
 # How long a reader waits for cases to be pre-segmented when the background has not got to any.
 PATIENCE_SECONDS = 2.0
 MAX_TRIES = 10
+Entry = tuple[Case, Standing]
 
 
 class CaseQueue:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._presegmenter = workspace, Presegmenter(workspace)
         self._handing_out, self._rng = threading.Lock(), np.random.default_rng()
-        self._reopened: dict[tuple[str, str], float] = {}
-        self._on_proposal: set[tuple[str, str]] = set()
 
     def next_case(
-        self, name: str, reader: str = "", other_than: Case | None = None, modality: Modality | None = None
+        self, name: str, reader: str, other_than: Case | None = None, modality: Modality | None = None
     ) -> Case | None:
-        """The case is leased, so that the next reader gets another."""
+        """The reader holds the case from now on, so that no other is offered it."""
         workspace, strategy = self._workspace, STRATEGIES[name]
         with self._handing_out:
             workspace.keep_fresh()
-            if not (choices := self._choices(strategy, other_than, modality)):
+            if not (choices := self._choices(strategy, reader, other_than, modality)):
                 workspace.refresh()
-                choices = self._choices(strategy, other_than, modality)
+                choices = self._choices(strategy, reader, other_than, modality)
             if case := self._at_hand(strategy, choices):
-                workspace.cases.hand_out(case, reopened=strategy.reopens)
+                workspace.handouts.hold(case, reader, wants_reading=bool(workspace.labels.standing(case).leading))
                 if strategy.reopens:
-                    self._reopened[reader, case.id] = time.monotonic() + REOPENING_SECONDS
+                    workspace.handouts.note_review(case)
             return case
+
+    def held_by_others(self, name: str, reader: str, modality: Modality | None = None) -> dict[str, set[str]]:
+        """Of the cases that a strategy serves, those that the reader cannot have for now, and who has each."""
+        return self._taken(self._served(STRATEGIES[name], modality), reader)
+
+    def _served(self, strategy: Strategy, modality: Modality | None) -> list[Entry]:
+        return [
+            (case, record.standing)
+            for case, record in self._workspace.labels.records()
+            if bool(record.standing.label) == strategy.reopens and modality in (None, case.modality)
+        ]
+
+    def _taken(self, entries: list[Entry], reader: str) -> dict[str, set[str]]:
+        """A case that has just been flagged is kept for its reader for as long as a hold lasts."""
+        holders, taken = self._workspace.handouts.holders(), {}
+        for case, standing in (entry for entry in entries if entry[0].id in holders or entry[1].flag):
+            others, flag = set(holders.get(case.id, ())), standing.flag
+            if flag and flag.created > time.time() - handouts.HOLD_SECONDS and self._is_returning(case, flag):
+                others.add(flag.reading.reader)
+            if others - {reader}:
+                taken[case.id] = others - {reader}
+        return taken
+
+    def _is_returning(self, case: Case, flag: Decision) -> bool:
+        """Whether the flagged reading's reader has yet to be shown the flag."""
+        handout = self._workspace.handouts.get(case, flag.reading.reader)
+        return flag.reading.role != FILE and max(handout.opened, handout.skipped) < flag.created
+
+    def _choices(
+        self, strategy: Strategy, reader: str, other_than: Case | None, modality: Modality | None
+    ) -> list[Case]:
+        entries = self._served(strategy, modality)
+        left_out = {*self._taken(entries, reader), other_than.id if other_than else ""}
+        entries = [entry for entry in entries if entry[0].id not in left_out]
+        return self._to_review(entries, strategy) if strategy.reopens else self._to_read(entries, reader)
+
+    def _to_read(self, entries: list[Entry], reader: str) -> list[Case]:
+        """The reader's flagged case; else the free ones; else the one skipped longest ago; else one they hold."""
+        flagged = ((case, flag) for case, standing in entries if (flag := standing.flag))
+        if own := [case for case, flag in flagged if flag.reading.reader == reader and self._is_returning(case, flag)]:
+            return own[:1]
+        holders, skipped = self._workspace.handouts.holders(), self._workspace.handouts.skipped()
+        if free := [case for case, _ in entries if case.id not in holders and case.id not in skipped]:
+            return free
+
+        def rank(case: Case) -> tuple[bool, float]:
+            return (True, max(holders[case.id].values())) if case.id in holders else (False, skipped[case.id])
+
+        return sorted((case for case, _ in entries), key=rank)[:1]
+
+    def _to_review(self, entries: list[Entry], strategy: Strategy) -> list[Case]:
+        """Each label is served once before any is served again, and what a reader then submits is no new label.
+
+        To look for mistakes, disputes come first and approved labels last.
+        """
+        reviewed = self._workspace.handouts.reviewed()
+
+        def is_unseen(case: Case, standing: Standing) -> bool:
+            times = (standing.succession[-1].created - handouts.HOLD_SECONDS, *(r.created for r in standing.rivals))
+            return reviewed.get(case.id, 0) < max(times)
+
+        unseen = [entry for entry in entries if is_unseen(*entry)]
+        for state in (State.DISPUTED, State.READ) if strategy.rule else ():
+            if first := [case for case, standing in unseen if standing.state is state]:
+                return first
+        return [case for case, _ in unseen] or sorted((case for case, _ in entries), key=lambda c: reviewed[c.id])[:1]
 
     def _at_hand(self, strategy: Strategy, choices: list[Case]) -> Case | None:
         """A case from a PACS is fetched now, and may turn out to be unusable or out of reach."""
@@ -61,28 +127,12 @@ class CaseQueue:
                 choices = [other for other in choices if other is not case]
         return None
 
-    def _choices(self, strategy: Strategy, other_than: Case | None, modality: Modality | None) -> list[Case]:
-        labels, queue = self._workspace.labels.all_current(), self._workspace.cases.queue()
-        cases = {
-            case.id: case
-            for case in self._workspace.cases.listed()
-            if (FINAL in labels.get(case.id, ())) == strategy.reopens and modality in (None, case.modality)
-        }
-        cases.pop(other_than.id if other_than else "", None)
-        if not strategy.reopens:
-            return [cases[name] for name in strategies.available(cases, queue)]
-        # Each label is served once before any is served again, and what a reader then submits is no new label.
-        reopened = self._workspace.cases.reopened()
-        since = {name: labels[name][FINAL].created - strategies.LEASE_SECONDS for name in cases}
-        unseen = [case for name, case in cases.items() if reopened.get(name, 0) < since[name]]
-        return unseen or sorted(cases.values(), key=lambda case: reopened[case.id])[:1]
-
     def _choose(self, strategy: Strategy, choices: list[Case]) -> Case:
         any_one = choices[self._rng.integers(len(choices))]
         if not strategy.rule or len(choices) == 1 or not (choices := [case for case in choices if case.digest]):
             return any_one
         if not (fresh := self._presegmenter.fresh(choices)):
-            self._presegmenter.work((choices[n] for n in self._rng.permutation(len(choices))), PATIENCE_SECONDS)
+            self._presegmenter.work([choices[n] for n in self._rng.permutation(len(choices))], PATIENCE_SECONDS)
             fresh = self._presegmenter.fresh(choices)
         if not (ready := [case for case in choices if case.id in fresh and fresh[case.id].uncertainty != REFUSED]):
             return any_one
@@ -95,42 +145,9 @@ class CaseQueue:
         return ready[strategy.rule([fresh[case.id] for case in ready], done, self._rng)]
 
     def _done(self) -> list[Presegmentation]:
-        """Of the cases that are labelled or leased, the latest last."""
+        """Of the cases that are labelled or held, the latest last."""
         workspace = self._workspace
-        times = {name: tags[FINAL].created for name, tags in workspace.labels.all_current().items() if FINAL in tags}
-        times |= {name: when for name, (when, _) in workspace.cases.queue().items() if strategies.is_leased(when)}
+        times = {case.id: label.created for case, label in workspace.labels.counting()}
+        times |= {name: max(since.values()) for name, since in workspace.handouts.holders().items()}
         known = workspace.presegmentations.all()
         return [known[name] for name in sorted(times, key=times.__getitem__) if name in known]
-
-    def first_look(self, case: Case, reader: str, model: str, sensitivity: float) -> Mask:
-        """A proposal. Slicer asks for one on whatever it opens, so a case that was just reopened gives its label."""
-        if time.monotonic() < self._reopened.pop((reader, case.id), 0.0) and (label := self.label(case, reader)):
-            return label
-        mask = self._workspace.proposals.make(case, model, sensitivity).mask
-        if FINAL in self._workspace.labels.current(case):
-            self._on_proposal.add((reader, case.id))
-        # Read back now, the stored proposal is in memory when the first click comes.
-        self.shown(case, reader)
-        return mask
-
-    def label(self, case: Case, reader: str) -> Mask | None:
-        """The submitted label, which the reader has before them from now on."""
-        if label := self._workspace.submitted(case):
-            self.back_to_label(case, reader)
-        return label
-
-    def back_to_label(self, case: Case, reader: str) -> None:
-        self._on_proposal.discard((reader, case.id))
-
-    def shown(self, case: Case, reader: str) -> Mask:
-        """The mask that a reader has before them: the label, unless they have asked for a proposal since."""
-        workspace = self._workspace
-        current = workspace.labels.current(case)
-        label, proposal = authoritative(current), current.get(PROPOSAL)
-        if revision := proposal if not label or (reader, case.id) in self._on_proposal else label:
-            return workspace.labels.mask(case, revision)
-        try:
-            return workspace.proposals.make(case).mask
-        except InputError:
-            # A reader may see a lesion where no lung was found.
-            return Mask.empty(workspace.cases.image(case).geometry)

@@ -1,45 +1,38 @@
 """A workspace's cases as results: each one's label or, failing that, its proposal."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tqdm import tqdm
 
 from lungseg_app.errors import InputError
-from lungseg_app.formats.result import Approval, Result
-from lungseg_app.labelling.proposals import CARRIED
+from lungseg_app.formats.result import Result, Signature
+from lungseg_app.labelling.notices import described, frame_ranges, names
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.store.cases import Case
-from lungseg_app.store.folder import FINAL_LABELS
-from lungseg_app.store.labels import PROPOSAL, Revision, authoritative
-from lungseg_app.store.segmentations import AUTHOR as SEG_AUTHOR
-
-CARRIED_TITLE = "label carried from another scan"
+from lungseg_app.store.revisions import FILE
 
 
 def result_of(workspace: Workspace, case: Case) -> Result:
-    """A label that a reviewer has flagged does not count as approved."""
-    labels = workspace.labels
-    if label := authoritative(labels.current(case)):
-        drawn = labels.numbered(case, label.drawn_in)
-        mask, imported = labels.mask(case, label), drawn.author in (str(FINAL_LABELS), SEG_AUTHOR)
-        approval = None if label.is_flagged else Approval(drawn.author, drawn.created, imported)
-        proposal = labels.numbered(case, drawn.proposal) if drawn.proposal else None
-    else:
-        mask, approval, proposal = workspace.proposals.make(case).mask, None, labels.get(case, PROPOSAL)
+    """Making one changes nothing."""
+    image, standing = workspace.cases.image(case), workspace.labels.standing(case)
+    if not (label := standing.label):
+        proposal, maker = workspace.proposals.preview(case)
+        lesions = workspace.proposals.lesions(case, proposal.mask, proposal)
+        remark = f"Its label does not count: {described(standing)}" if standing.flag else None
+        return Result(case.source, image, proposal.mask, lesions, str(maker), remark=remark)
+    mask, approval = workspace.labels.mask(case, label), standing.approval
+    mask = replace(mask, frames=mask.labelled_frames) if case.is_clip else mask
+    remarks = [f"Disputed by {names(rival.reader for rival in standing.rivals)}."] if standing.rivals else []
+    if mask.frames and len(mask.frames) < case.slices:
+        remarks.append(f"Only these frames of {case.slices} were checked, and count: {frame_ranges(mask.frames)}.")
     return Result(
-        case.source,
-        workspace.cases.image(case),
-        mask,
-        workspace.proposals.lesions(case, mask),
-        _maker(proposal),
-        approval,
+        *(case.source, image, mask, workspace.proposals.lesions(case, mask, label)),
+        proposed_by=str(label.proposal.maker) if label.proposal else None,
+        reading=Signature(label.reader, label.created, imported=label.role == FILE),
+        approval=Signature(approval.by, approval.created) if approval else None,
+        remark=" ".join(remarks) or None,
     )
-
-
-def _maker(proposal: Revision | None) -> str | None:
-    if proposal and proposal.info["model"] == CARRIED:
-        return CARRIED_TITLE
-    return f"{proposal.info['model']} v{proposal.info['version']}" if proposal else None
 
 
 def each_result(workspace: Workspace, cases: Sequence[Case], problems: list[str]) -> Iterator[Result]:

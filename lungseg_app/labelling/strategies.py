@@ -1,13 +1,11 @@
 """Which case to hand out next."""
 
-import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
-LEASE_SECONDS = 30 * 60
 # Diversity compares so many waiting cases with each other, and with the latest of those that are done.
 SAMPLE, LATEST = 384, 1000
 
@@ -73,26 +71,9 @@ STRATEGIES = {
     "uncertainty": Strategy("The case whose proposal the model is least sure of", most_uncertain),
     "diversity": Strategy("A case that stands for many which nobody has labelled", most_typical),
     "random": Strategy("Any unlabelled case"),
-    "review": Strategy("The submitted label that is most likely to be wrong", most_uncertain, reopens=True),
+    "review": Strategy(
+        "A disputed case, or else the label that is most likely to be wrong", most_uncertain, reopens=True
+    ),
     "submitted": Strategy("Any submitted case, opened with its label", reopens=True),
 }
 DEFAULT = next(iter(STRATEGIES))
-
-
-def is_leased(handed_out: float) -> bool:
-    return handed_out >= time.time() - LEASE_SECONDS
-
-
-def available(cases: Collection[str], queue: Mapping[str, tuple[float, float]]) -> list[str]:
-    """Cases that nobody holds or has skipped; else the one skipped longest ago; else the one held longest.
-
-    ``queue`` says when cases were last handed out, and last skipped.
-    """
-    if free := [case for case in cases if case not in queue or not (is_leased(queue[case][0]) or queue[case][1])]:
-        return free
-
-    def rank(case: str) -> tuple[bool, float]:
-        handed_out, skipped = queue[case]
-        return is_leased(handed_out) and handed_out > skipped, handed_out
-
-    return sorted(cases, key=rank)[:1]

@@ -5,34 +5,40 @@ from dataclasses import asdict
 from typing import Any
 
 from lungseg_app.imaging import Modality
+from lungseg_app.labelling.notices import described, names
 from lungseg_app.labelling.presegmenting import REFUSED, Presegmenter
 from lungseg_app.labelling.workspace import AUTOMATIC, Workspace
 from lungseg_app.models import catalogue
 from lungseg_app.store import training_status
 from lungseg_app.store.cases import Case
-from lungseg_app.store.labels import Revision, authoritative
+from lungseg_app.store.labels import Record
+from lungseg_app.store.revisions import Reading
+from lungseg_app.store.standing import State
 
 MAX_POINTS = 1000
 # Agreements that are worked out for one request; the rest come with the next ones, or from the background.
 MAX_NEW_AGREEMENTS = 8
 
 
-def _labels(workspace: Workspace) -> dict[str, Revision]:
-    return {name: label for name, tags in workspace.labels.all_current().items() if (label := authoritative(tags))}
-
-
 def summary(workspace: Workspace) -> dict[str, Any]:
-    cases, labels = workspace.cases.listed(), _labels(workspace)
+    records = workspace.labels.records()
+    cases = [case for case, _ in records]
+    labels = {case.id: label for case, record in records if (label := record.standing.label)}
+    states = Counter((case.modality, record.standing.state) for case, record in records)
     fresh = Presegmenter(workspace).fresh(cases)
     ready = {name for name, found in fresh.items() if name not in labels and found.uncertainty != REFUSED}
     totals, done, proposed = (
         Counter(case.modality for case in cases if names is None or case.id in names) for names in (None, labels, ready)
     )
-    authors = Counter((labels[case.id].author, case.modality) for case in cases if case.id in labels)
+    authors = Counter((labels[case.id].reader, case.modality) for case in cases if case.id in labels)
     status = training_status.latest(workspace.database)
     return {
         "name": workspace.database.studies.name,
-        "progress": [{"modality": m, "cases": totals[m], "submitted": done[m], "ready": proposed[m]} for m in Modality],
+        "progress": [
+            {"modality": m, "cases": totals[m], "submitted": done[m], "ready": proposed[m]}
+            | {state: states[m, state] for state in State}
+            for m in Modality
+        ],
         "annotators": [
             {"name": name, **{m.value: authors[name, m] for m in Modality}} for name in sorted({a for a, _ in authors})
         ],
@@ -54,47 +60,46 @@ def summary(workspace: Workspace) -> dict[str, Any]:
     }
 
 
-def _agreement(workspace: Workspace, labels: list[Revision]) -> list[dict[str, Any]]:
-    """Each label's Dice with the proposal that it started from, and that proposal's version, oldest first."""
-    drawn = workspace.labels.by_numbers({label.drawn_in for label in labels if label.proposal})
-    latest = [drawn[number] for number in sorted(drawn)[-MAX_POINTS:]]
+def _agreement(workspace: Workspace, labels: list[Reading]) -> list[dict[str, Any]]:
+    """Each label's Dice with the proposal that it grew from, and that proposal's version, oldest first."""
+    versions = {r.number: r.proposal.maker.version for r in labels if r.proposal and not r.proposal.maker.carried_from}
+    latest = sorted((label for label in labels if label.number in versions), key=lambda r: r.number)[-MAX_POINTS:]
     known = workspace.labels.agreements()
     for label in [label for label in latest if label.number not in known][-MAX_NEW_AGREEMENTS:]:
         if (dice := workspace.labels.agreement(label)) is not None:
             known[label.number] = dice
-    proposals = workspace.labels.by_numbers({label.proposal for label in latest if label.proposal})
     return [
-        {
-            "id": r.case_id,
-            "time": r.created,
-            "dice": known[r.number],
-            "version": proposals[r.proposal].info["version"],
-        }
+        {"id": r.case_id, "time": r.created, "dice": known[r.number], "version": versions[r.number]}
         for r in latest
-        if r.proposal and r.number in known and "version" in proposals[r.proposal].info
+        if r.number in known
     ]
 
 
 def case_list(workspace: Workspace, search: str, offset: int, limit: int) -> dict[str, Any]:
-    """Cases whose id, modality, state or author holds every word of ``search``."""
-    labels, current = _labels(workspace), workspace.labels.all_current()
+    """Cases whose id, modality or standing has a word that begins with each of ``search``, or whose id holds it.
 
-    def row(case: Case) -> dict[str, Any]:
-        label = labels.get(case.id)
-        state = "to do" if not label else "flagged" if label.is_flagged else "submitted"
-        return {"id": case.id, "modality": case.modality, "state": state, "author": label.author if label else ""}
+    An ``offset`` past the end gives the last page.
+    """
+    holders, words = workspace.handouts.holders(), search.casefold().split()
 
-    words, rows = search.casefold().split(), ((case, row(case)) for case in workspace.cases.listed())
-    found = [pair for pair in rows if all(word in " ".join(pair[1].values()).casefold() for word in words)]
+    def standing(case: Case, record: Record) -> str:
+        return described(record.standing) + (f", open with {names(holders[case.id])}" if case.id in holders else "")
+
+    def matches(case: Case, record: Record) -> bool:
+        text = f" {case.modality} {standing(case, record)}".casefold()
+        return all(word in case.id.casefold() or f" {word}" in text for word in words)
+
+    found = [entry for entry in workspace.labels.records() if not words or matches(*entry)]
+    offset = min(offset, max(0, len(found) - 1) // limit * limit)
     return {
         "total": len(found),
+        "offset": offset,
         "cases": [
-            cells
-            | {
-                "study": case.study_uid,
-                "fetched": bool(case.digest),
-                "revision": max((r.number for r in current.get(case.id, {}).values()), default=0),
+            {
+                **{"id": case.id, "modality": case.modality, "study": case.study_uid, "fetched": bool(case.digest)},
+                **{"state": record.standing.state, "described": standing(case, record)},
+                "revision": record.revisions[-1].number if record.revisions else 0,
             }
-            for case, cells in found[offset : offset + limit]
+            for case, record in found[offset : offset + limit]
         ],
     }

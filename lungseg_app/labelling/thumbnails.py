@@ -9,13 +9,12 @@ from lungseg_app.imaging.pictures import write_still
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.store.cases import Case
 from lungseg_app.store.folder import file_stem
-from lungseg_app.store.labels import PROPOSAL, authoritative
 
 
 def thumbnail_of(workspace: Workspace, case: Case) -> bytes:
     """As JPEG. The latest of each case is kept."""
-    current = workspace.labels.current(case)
-    shown = authoritative(current) or current.get(PROPOSAL)
+    record = workspace.labels.record(case)
+    shown = record.standing.opens_with or record.proposal
     path = (
         workspace.database.folder
         / "cache"

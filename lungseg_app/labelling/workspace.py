@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
+import sqlite3
 import threading
 import time
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from lungseg_app.errors import InputError
+from lungseg_app.errors import ConflictError, InputError
 from lungseg_app.imaging import Image, Mask, Modality
 from lungseg_app.labelling.live_models import LiveModels
+from lungseg_app.labelling.notices import Receipt
 from lungseg_app.labelling.proposals import Proposals
 from lungseg_app.models import catalogue
 from lungseg_app.store.carries import Carries
 from lungseg_app.store.cases import Case, Cases
 from lungseg_app.store.database import Database
-from lungseg_app.store.labels import PROPOSAL, Labels, Revision, authoritative
+from lungseg_app.store.handouts import Handouts
+from lungseg_app.store.labels import Labels
 from lungseg_app.store.mirror import Mirror
 from lungseg_app.store.presegmentations import Presegmentations
+from lungseg_app.store.revisions import Act, Decision, Reading, Submission
 from lungseg_app.store.segmentations import Segmentations
 from lungseg_app.store.split import Split
 from lungseg_app.store.versions import Versions
@@ -37,6 +37,7 @@ class Workspace:
         self.database = Database(studies)
         self.cases = Cases(self.database)
         self.labels = Labels(self.database, self.cases)
+        self.handouts = Handouts(self.database)
         self.mirror = Mirror(self.database, self.cases, self.labels)
         self.versions = Versions(self.database)
         self.presegmentations = Presegmentations(self.database)
@@ -74,60 +75,56 @@ class Workspace:
     def problems(self) -> list[str]:
         return [*self.cases.problems.values(), *self.mirror.problems(), *self._segmentations.problems()]
 
-    def submitted(self, case: Case) -> Mask | None:
-        """The label that counts: the latest of the final one and a reviewer's edits of it."""
-        revision = authoritative(self.labels.current(case))
-        return self.labels.mask(case, revision) if revision else None
+    def label(self, case: Case) -> Mask | None:
+        """The label that counts."""
+        reading = self.labels.standing(case).label
+        return self.labels.mask(case, reading) if reading else None
 
-    def submit(
-        self, case: Case, mask: Mask, tag: str, author: str, info: dict[str, Any], received: Path | None = None
-    ) -> Revision:
-        mask = self._with_corrected_frames(case, mask)
+    def submit(self, case: Case, mask: Mask, submission: Submission, received: Path | None = None) -> Receipt:
+        """A clip's mask says which frames were checked. Whatever comes of a reading, it is kept."""
+        if case.is_clip and not mask.frames:
+            raise InputError(f"no frame of {case.id!r} was checked")
         with self.mirror.changing(case):
-            return self.labels.add(case, tag, mask, author, info, received)
+            reading = self.labels.add_reading(case, mask, submission, received)
+            receipt = Receipt(reading, self.labels.standing(case), mask.frames if case.is_clip else None, case.slices)
+        # The reading is safe by now. If the disk has just filled up, the hold runs out by itself.
+        with suppress(sqlite3.OperationalError):
+            self.handouts.release(case, submission.reader)
+        return receipt
 
-    def withdraw(self, case: Case, tag: str, by: str) -> None:
+    def decide(
+        self, case: Case, act: Act, number: int, by: str, comment: str = "", seen: int | None = None
+    ) -> Decision:
+        """About the reading ``number``. It is refused if a reading or decision has come since revision ``seen``."""
         with self.mirror.changing(case):
-            self.labels.get(case, tag)
-            self.labels.add(case, tag, None, by, {})
-
-    def restore(self, case: Case, number: int, by: str) -> Revision:
-        with self.mirror.changing(case):
-            return self.labels.restore(case, number, by)
-
-    def _with_corrected_frames(self, case: Case, mask: Mask) -> Mask:
-        """Of a clip, only the frames that were ever changed are known to be right. One accepted whole is all right."""
-        current = self.labels.current(case)
-        shown = authoritative(current) or current.get(PROPOSAL)
-        if case.modality is not Modality.ULTRASOUND or len(mask.voxels) == 1 or mask.frames or not shown:
-            return mask
-        before = self.labels.mask(case, shown)
-        changed = set(np.flatnonzero((before.voxels != mask.voxels).any(axis=(1, 2))).tolist())
-        if shown.tag != PROPOSAL:
-            changed |= set(before.labelled_frames)
-        return replace(mask, frames=tuple(sorted(changed or range(len(mask.voxels)))))
+            record, reading = self.labels.record(case), self.labels.numbered(case, number)
+            if not isinstance(reading, Reading):
+                raise InputError(f"revision {number} is a proposal, which only a reader can submit")
+            if seen is not None and record.last_change > seen:
+                raise ConflictError(f"{case.id!r} has changed since you opened it; look at it again")
+            if act is Act.LIFT and not record.standing.flag:
+                raise ConflictError(f"{case.id!r} is not flagged")
+            decision = self.labels.add_decision(case, act, reading, by, comment)
+        self.handouts.release(case, by)
+        return decision
 
     def note_training(self, model: str) -> None:
         self.database.set_setting(f"{model} last trained", time.time())
 
     def new_labels(self, model: str) -> int:
         """How many cases have been submitted since the model's last run began, whatever came of it."""
-        since, labels = self.database.setting(f"{model} last trained", 0), self.labels.all_current()
-        own = (case for case in self.cases.all() if case.modality is catalogue.MODELS[model].modality)
-        return sum(bool((label := authoritative(labels.get(case.id, {}))) and label.created > since) for case in own)
+        since, modality = self.database.setting(f"{model} last trained", 0), catalogue.MODELS[model].modality
+        return sum(case.modality is modality and label.created > since for case, label in self.labels.counting())
 
     def dataset(self, modality: Modality | None = None) -> Dataset:
-        """The labels to learn from and score against. Those that a reviewer has flagged are left out."""
+        """The labels that count, to learn from and score against."""
         self.refresh()
-        labels = self.labels.all_current()
         cases = [
-            Labelled(case.id, case.source.patient, partial(self._labelled, case, revision), case.source.row.columns)
-            for case in self.cases.all()
+            Labelled(case.id, case.source.patient, partial(self._labelled, case, label), case.source.row.columns)
+            for case, label in self.labels.counting()
             if modality in (None, case.modality)
-            and (revision := authoritative(labels.get(case.id, {})))
-            and not revision.is_flagged
         ]
         return Dataset(self.database.studies.name, cases)
 
-    def _labelled(self, case: Case, revision: Revision) -> tuple[Image, Mask]:
-        return self.cases.image(case), self.labels.mask(case, revision)
+    def _labelled(self, case: Case, label: Reading) -> tuple[Image, Mask]:
+        return self.cases.image(case), self.labels.mask(case, label)

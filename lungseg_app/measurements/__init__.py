@@ -10,7 +10,8 @@ import numpy as np
 from cachetools import LRUCache
 
 from lungseg_app.imaging import Image, Mask, Modality
-from lungseg_app.imaging.components import Window, deepest, parts, start
+from lungseg_app.imaging.components import Window, deepest, start
+from lungseg_app.imaging.orientation import slice_number
 from lungseg_app.measurements import ct, ultrasound
 
 Value = TypeVar("Value")
@@ -24,8 +25,9 @@ _measuring = threading.Lock()
 
 @dataclass(frozen=True)
 class Lesion:
-    """``i``, ``j`` and ``k`` are the column, row and slice or frame of its deepest voxel.
+    """``i``, ``j`` and ``k`` are the column, row and slice or frame of its deepest voxel, from 0.
 
+    ``slice`` is what every screen calls that slice or frame.
     Sizes are in ``unit``. ``diameter`` is that of a ball or disc of equal size; a clip's is of its largest frame.
     """
 
@@ -39,6 +41,7 @@ class Lesion:
     volume: float | None
     confidence: float | None
     figures: ct.Figures | ultrasound.Figures | None
+    slice: int
 
     def row(self) -> dict[str, Any]:
         """Its columns of ``lesions.csv``."""
@@ -60,12 +63,15 @@ def measure(
     confidences: Mapping[tuple[int, ...], float] | None = None,
     numbers: Mapping[tuple[int, ...], int] | None = None,
 ) -> list[Lesion]:
-    """In order of their numbers: any in ``numbers``, then from the largest down. Each is given at any of its voxels."""
+    """In order of their numbers: any in ``numbers``, then from the largest down. Each is given at any of its voxels.
+
+    Of a clip whose checked frames are known, only those count.
+    """
     if not mask.geometry.matches(image.geometry):
         raise ValueError("expected the mask on its image's grid")
     lesions: dict[int, Lesion] = {}
     free = max((numbers or {}).values(), default=0) + 1
-    for position, (window, part) in enumerate(sorted(parts(mask.voxels), key=lambda item: -np.count_nonzero(item[1]))):
+    for position, (window, part) in enumerate(sorted(mask.parts(), key=lambda item: -np.count_nonzero(item[1]))):
         number = min((n for n in _within(numbers, window, part) if n not in lesions), default=free)
         free += number == free
         confidence = max(_within(confidences, window, part), default=None)
@@ -77,7 +83,7 @@ def measure(
 def voxels_of(lesions: list[Lesion], mask: Mask) -> list[tuple[Window, np.ndarray]]:
     """Each lesion's block, and its voxels in that block."""
     at = {(lesion.k, lesion.j, lesion.i): position for position, lesion in enumerate(lesions)}
-    found = {position: part for part in parts(mask.voxels) for position in _within(at, *part)}
+    found = {position: part for part in mask.parts() for position in _within(at, *part)}
     return [found[position] for position in range(len(lesions))]
 
 
@@ -115,5 +121,7 @@ def _one(image: Image, window: Window, part: np.ndarray, described: bool) -> Les
         diameter, centre = np.sqrt(4 * area / np.pi), np.r_[frame, deepest(part[frame], spacing[1:])]
         if described:
             figures = ultrasound.describe(image, window[0].start + frame, window[1:], part[frame])
-    k, j, i = (start(window) + centre).tolist()
-    return Lesion(0, i, j, k, image.geometry.unit, float(diameter), area, volume, None, figures)
+    k, j, i = (index := start(window) + centre).tolist()
+    return Lesion(
+        0, i, j, k, image.geometry.unit, float(diameter), area, volume, None, figures, slice_number(image, index)
+    )

@@ -1,4 +1,4 @@
-"""A PACS's address, its credentials, and the studies folder that stands for it."""
+"""A PACS's address, its credentials, what is sent to it, and the studies folder that stands for it."""
 
 import hashlib
 import os
@@ -8,9 +8,11 @@ from urllib.parse import unquote, urlsplit
 from platformdirs import user_data_path
 
 from lungseg_app.errors import InputError
+from lungseg_app.store.standing import State
 
 USER, PASSWORD = "MONAI_LABEL_DICOMWEB_USERNAME", "MONAI_LABEL_DICOMWEB_PASSWORD"
-TOKEN, FOLDER = "LUNGSEG_PACS_TOKEN", "LUNGSEG_PACS_FOLDER"
+TOKEN, FOLDER, SEND = "LUNGSEG_PACS_TOKEN", "LUNGSEG_PACS_FOLDER", "LUNGSEG_PACS_SEND"
+_SENDABLE = (State.READ, State.DISPUTED, State.APPROVED)
 
 
 def is_address(studies: str) -> bool:
@@ -29,6 +31,14 @@ def without_credentials(address: str) -> str:
     if parts.username:
         os.environ.update({USER: unquote(parts.username), PASSWORD: unquote(parts.password or "")})
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+
+
+def states_to_send() -> frozenset[State]:
+    """A case's label goes to the PACS while it is in one of these. Unless the admin names some, there are none."""
+    words = os.environ.get(SEND, "").replace(",", " ").lower().split()
+    for word in (word for word in words if word not in _SENDABLE):
+        raise InputError(f"expected the states to send as any of {','.join(_SENDABLE)}, got {word!r}")
+    return frozenset(map(State, words))
 
 
 def folder_for(address: str) -> Path:

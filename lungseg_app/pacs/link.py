@@ -1,4 +1,4 @@
-"""Keeping a workspace and its PACS in step: listing, fetching ahead, and storing each approved label back."""
+"""Keeping a workspace and its PACS in step: listing, fetching ahead, and storing labels back if the admin asks."""
 
 import random
 import time
@@ -7,13 +7,12 @@ from contextlib import suppress
 from lungseg_app.errors import InputError, UnavailableError
 from lungseg_app.formats.dicom import datasets
 from lungseg_app.labelling.results import result_of
-from lungseg_app.labelling.strategies import is_leased
 from lungseg_app.labelling.workspace import Workspace
+from lungseg_app.pacs.address import states_to_send
 from lungseg_app.pacs.client import Client
 from lungseg_app.pacs.source import PacsSource
 from lungseg_app.store.cases import Case
-from lungseg_app.store.labels import FINAL, Revision, authoritative
-from lungseg_app.store.segmentations import AUTHOR
+from lungseg_app.store.revisions import DICOM_SEG, Reading
 
 LISTING_SECONDS, RETRYING_SECONDS = 30.0, 300.0
 # While readers are asking for cases, this many unlabelled ones are kept ready.
@@ -24,7 +23,7 @@ class Link:
     def __init__(self, workspace: Workspace, address: str) -> None:
         self._workspace, self._client = workspace, Client(address)
         self._source = workspace.cases.remote = PacsSource(workspace.database, self._client)
-        self._next_listing = 0.0
+        self._states, self._next_listing = states_to_send(), 0.0
         self._refused: dict[str, tuple[float, str]] = {}
         self._outage: str | None = None
 
@@ -40,34 +39,26 @@ class Link:
             self._next_listing = time.monotonic() + pause
 
     def fetch_ahead(self) -> None:
-        cases, labels = self._workspace.cases, self._workspace.labels.all_current()
-        leased = {name for name, (handed_out, _) in cases.queue().items() if is_leased(handed_out)}
-        for modality in {case.modality for case in cases.all() if case.id in leased}:
-            free = [
-                c
-                for c in cases.all()
-                if c.modality is modality and c.id not in leased and FINAL not in labels.get(c.id, ())
-            ]
+        cases, held = self._workspace.cases, self._workspace.handouts.holders()
+        taken = {*held, *(case.id for case, _ in self._workspace.labels.counting())}
+        for modality in {case.modality for case in cases.all() if case.id in held}:
+            free = [case for case in cases.all() if case.modality is modality and case.id not in taken]
             waiting = [case for case in self._source.waiting() if case.modality is modality]
             if waiting and len(free) < AHEAD:
                 with suppress(InputError):
                     cases.get(random.choice(waiting).id)
 
-    def _unsent(self) -> list[tuple[Case, Revision]]:
+    def _unsent(self) -> list[tuple[Case, Reading]]:
         """Worked out from the labels themselves, so that no crash can lose one on its way."""
-        sent = {row[0] for row in self._workspace.database.run("SELECT revision FROM pacs_sent")}
-        labels = self._workspace.labels.all_current()
-        own = (case for case in self._workspace.cases.all() if case.id in labels and self._source.state(case.id))
-        return [
-            (case, label)
-            for case in own
-            if (label := authoritative(labels[case.id]))
-            and not (
-                label.is_flagged
-                or label.drawn_in in sent
-                or (label.author == AUTHOR and "restored_from" not in label.info)
-            )
-        ]
+        if not self._states:
+            return []
+        sent, unsent = {row[0] for row in self._workspace.database.run("SELECT revision FROM pacs_sent")}, []
+        for case, record in self._workspace.labels.records():
+            if (label := record.standing.label) and record.standing.state in self._states:
+                # A SEG came from the PACS, and a label that was submitted again unchanged is there already.
+                there = {r.mask for r in record.of_kind(Reading) if r.number in sent or r.reader == DICOM_SEG}
+                unsent += [(case, label)] if label.mask not in there and self._source.state(case.id) else []
+        return unsent
 
     def send(self) -> None:
         for case, label in self._unsent():
@@ -85,5 +76,5 @@ class Link:
                 )
                 continue
             self._refused.pop(case.id, None)
-            self._workspace.database.run("INSERT OR IGNORE INTO pacs_sent VALUES (?, ?)", label.drawn_in, time.time())
+            self._workspace.database.run("INSERT OR IGNORE INTO pacs_sent VALUES (?, ?)", label.number, time.time())
         self._outage = None

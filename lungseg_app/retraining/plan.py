@@ -9,7 +9,6 @@ from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.models.weights import Card
 from lungseg_app.retraining import split
 from lungseg_app.store.cases import Case
-from lungseg_app.store.labels import authoritative
 from lungseg_app.training.dataset import Dataset, Labelled
 from lungseg_app.training.preparing import DIGEST_LENGTH, MAX_READERS
 
@@ -73,8 +72,8 @@ def make_plan(workspace: Workspace, model: str, dataset: Dataset, parent: Card |
     new: dict[str, float] = {}
     old: dict[str, float] = {}
     for member in training:
-        if not ((label := authoritative(workspace.labels.current(cases[member.id]))) and label.mask):
-            continue  # It was withdrawn a moment ago.
+        if not (label := workspace.labels.standing(cases[member.id]).label):
+            continue  # It was withdrawn or flagged a moment ago.
         weight = weight_for(workspace.labels.agreement(label))
         (old if (member.id, label.mask[:DIGEST_LENGTH]) in learnt else new)[member.id] = weight
 

@@ -1,24 +1,27 @@
 """MONAI Label's infer tasks: propose, fetch the submitted label, click and scribble."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 
 from lungseg_app.errors import InputError, NotFoundError
 from lungseg_app.imaging import Image, Mask, Modality
 from lungseg_app.imaging.labels import STROKES, read_mask, read_segments, write_mask
-from lungseg_app.labelling.queue import CaseQueue
+from lungseg_app.labelling.reader_session import ReaderSession
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.measurements import measure
 from lungseg_app.models import catalogue
 from lungseg_app.models.catalogue import AUTO
-from lungseg_app.models.correction import correct, follow_strokes
+from lungseg_app.models.correction import correct, follow_strokes, prompted_frames
 from lungseg_app.models.model import DEFAULT_SENSITIVITY, Segmenter
+from lungseg_app.models.prompts import check_prompt
 from lungseg_app.server.params import ClickParams, InferParams, LabelParams
 from lungseg_app.server.uploads import Lent, Uploads, shown_name
-from lungseg_app.store.cases import Case
+from lungseg_app.store.revisions import Reading
+from lungseg_app.store.users import LOCAL
 
 LABELS = [Modality.ULTRASOUND.label, Modality.CT.label]
 DESCRIPTIONS = {
@@ -30,67 +33,72 @@ DESCRIPTIONS = {
 
 @dataclass(frozen=True)
 class Job:
-    """``subject`` is a case, or an image that was only lent."""
+    """``subject`` is a reader's session at a case, or an image that was only lent."""
 
-    subject: Case | Lent
+    subject: ReaderSession | Lent
     image: Image
     model: Segmenter
     params: dict[str, Any]
     label: Any
-    reader: str
 
 
 class Infer(InferTask):
     """A request holds ``image`` (a case's id, or a ``Lent`` image), the client's ``params``, and any ``label`` file."""
 
     def __init__(
-        self,
-        workspace: Workspace,
-        case_queue: CaseQueue,
-        uploads: Uploads,
-        kind: InferType,
-        description: str,
-        model: str = AUTO,
+        self, workspace: Workspace, uploads: Uploads, kind: InferType, description: str, model: str = AUTO
     ) -> None:
         labels = LABELS if model == AUTO else [catalogue.MODELS[model].modality.label]
         super().__init__(kind, labels, 3, description)
-        self._workspace, self._case_queue, self._uploads, self._model = workspace, case_queue, uploads, model
+        self._workspace, self._uploads, self._model = workspace, uploads, model
 
     def is_valid(self) -> bool:
         return True
 
     def __call__(self, request: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         workspace, params, subject = self._workspace, request.get("params", {}), request["image"]
-        reader = request.get("reader", "")
         ending = InferParams.model_validate(params).result_extension.removeprefix(".seg")
-        subject = subject if isinstance(subject, Lent) else workspace.cases.as_seen_by(subject, reader)
-        image = subject.image if isinstance(subject, Lent) else workspace.cases.image(subject)
+        if not isinstance(subject, Lent):
+            subject = ReaderSession(workspace, subject, request.get("reader", LOCAL.name), request.get("sends", True))
+            subject.check_image()
+        image = subject.image if isinstance(subject, Lent) else workspace.cases.image(subject.case)
         if ending == ".png" and len(image.voxels) > 1:
             raise InputError(f"a PNG cannot hold a mask of {image.geometry.size_text}")
         live = workspace.models.suited_to(image.modality, self._model)
-        mask = self.answer(Job(subject, image, live.segmenter, params, request.get("label"), reader))
+        mask = self.answer(Job(subject, image, live.segmenter, params, request.get("label")))
         path = self._uploads.new_path(ending)
         write_mask(mask, path)
-        lesions = (
-            measure(image, mask, subject.confidences)
-            if isinstance(subject, Lent)
-            else workspace.proposals.lesions(subject, mask)
-        )
+        facts: dict[str, Any] = {"model": live.segmenter.name, "version": live.version}
+        if isinstance(subject, Lent):
+            lesions = measure(image, mask, subject.confidences)
+        else:
+            lesions = workspace.proposals.lesions(subject.case, replace(mask, frames=None), subject.start)
+            facts |= self._origin(subject)
         # Slicer gives value n to the n-th name, so there is one value and one name.
         return str(path), {
             "label_names": {image.modality.label: 1},
-            "model": live.segmenter.name,
-            "version": live.version,
-            "lesions": [lesion.row() for lesion in lesions],
+            **facts,
+            "lesions": [each.row() for each in lesions],
         }
+
+    @staticmethod
+    def _origin(session: ReaderSession) -> dict[str, Any]:
+        """The revision that the mask is or started from. A proposal's own maker is named in place of the live model."""
+        start = session.start
+        facts: dict[str, Any] = {"revision": start and start.number}
+        if isinstance(start, Reading):
+            facts["read_by"] = start.reader
+        elif start and start.maker.carried_from:
+            facts |= {"model": start.maker.model, "version": None, "carried_from": start.maker.carried_from}
+        return facts
 
     @abstractmethod
     def answer(self, job: Job) -> Mask: ...
 
 
 class Segment(Infer):
-    def __init__(self, workspace: Workspace, case_queue: CaseQueue, uploads: Uploads, model: str) -> None:
-        super().__init__(workspace, case_queue, uploads, InferType.SEGMENTATION, DESCRIPTIONS[model], model)
+    def __init__(self, workspace: Workspace, uploads: Uploads, model: str) -> None:
+        super().__init__(workspace, uploads, InferType.SEGMENTATION, DESCRIPTIONS[model], model)
         self.config()["sensitivity"] = DEFAULT_SENSITIVITY
 
     def answer(self, job: Job) -> Mask:
@@ -98,51 +106,51 @@ class Segment(Infer):
         if isinstance(job.subject, Lent):
             job.subject.proposal = job.model.segment(job.image, sensitivity)
             return job.subject.proposal.mask
-        return self._case_queue.first_look(job.subject, job.reader, self._model, sensitivity)
+        return job.subject.first_look(self._model, sensitivity)
 
 
 class Submitted(Infer):
-    def __init__(self, workspace: Workspace, case_queue: CaseQueue, uploads: Uploads) -> None:
-        super().__init__(
-            workspace, case_queue, uploads, InferType.SEGMENTATION, "The label that was submitted for this case"
-        )
+    def __init__(self, workspace: Workspace, uploads: Uploads) -> None:
+        super().__init__(workspace, uploads, InferType.SEGMENTATION, "The label that was submitted for this case")
 
     def answer(self, job: Job) -> Mask:
-        if isinstance(job.subject, Case) and (label := self._case_queue.label(job.subject, job.reader)):
-            return label
-        raise NotFoundError("no label has been submitted for this image")
+        if isinstance(job.subject, Lent):
+            raise NotFoundError("no label has been submitted for this image")
+        return job.subject.send_reading()
 
 
 class Click(Infer):
-    """Slicer sends no mask, so clicks apply to the case's latest proposal or label unless one is sent along."""
+    """Slicer sends no mask, so clicks apply to the one that the reader started from, unless one is sent along."""
 
-    def __init__(self, workspace: Workspace, case_queue: CaseQueue, uploads: Uploads) -> None:
-        super().__init__(
-            workspace, case_queue, uploads, InferType.DEEPGROW, "Add, grow, trim or remove lesions by clicks or a box"
-        )
+    def __init__(self, workspace: Workspace, uploads: Uploads) -> None:
+        super().__init__(workspace, uploads, InferType.DEEPGROW, "Add, grow, trim or remove lesions by clicks or a box")
 
     def answer(self, job: Job) -> Mask:
         _check_segment(job.params.get("label"), job.image)
-        prompt = ClickParams.model_validate(job.params).prompt(job.image.geometry)
+        prompt, subject, uploaded = ClickParams.model_validate(job.params).prompt(job.image.geometry), job.subject, None
         if job.label:
             with self._uploads.saved(job.label) as path:
-                mask = read_mask(
-                    path, job.image, LabelParams.model_validate(job.params).segments, shown_name(job.label)
-                )
-        elif isinstance(job.subject, Lent):
-            job.subject.proposal = job.subject.proposal or job.model.segment(job.image)
-            mask = job.subject.proposal.mask
-        else:
-            mask = self._case_queue.shown(job.subject, job.reader)
-        return correct(job.model, job.image, mask, prompt)
+                segments = LabelParams.model_validate(job.params).segments
+                uploaded = read_mask(path, job.image, segments, shown_name(job.label))
+        if isinstance(subject, Lent):
+            if not uploaded:
+                subject.proposal = subject.proposal or job.model.segment(job.image)
+                uploaded = subject.proposal.mask
+            return correct(job.model, job.image, uploaded, prompt)
+        check_prompt(prompt, job.image.geometry)
+        start = uploaded or subject.starting_mask()
+        result = correct(job.model, job.image, start, prompt, checked=subject.protected(uploaded))
+        clicks = len(prompt.inside) + len(prompt.outside) + bool(prompt.box)
+        subject.sent_correction(result, subject.touched(uploaded) | prompted_frames(prompt), clicks)
+        return result
 
 
 class Scribble(Infer):
-    def __init__(self, workspace: Workspace, case_queue: CaseQueue, uploads: Uploads) -> None:
-        super().__init__(workspace, case_queue, uploads, InferType.SCRIBBLES, "Refine the segment near the strokes")
+    def __init__(self, workspace: Workspace, uploads: Uploads) -> None:
+        super().__init__(workspace, uploads, InferType.SCRIBBLES, "Refine the segment near the strokes")
 
     def answer(self, job: Job) -> Mask:
-        segments = LabelParams.model_validate(job.params).segments
+        segments, subject = LabelParams.model_validate(job.params).segments, job.subject
         selected = job.params.get("selected_label_name", job.image.modality.label)
         _check_segment(selected, job.image)
         if not job.label or not set(STROKES) & set(segments):
@@ -152,7 +160,12 @@ class Scribble(Infer):
                 path, job.image, segments, (selected, *STROKES), shown_name(job.label)
             )
         roi = ClickParams.model_validate(job.params).window(job.image.geometry)
-        return follow_strokes(job.model, job.image, mask, inside.voxels, outside.voxels, roi)
+        checked = () if isinstance(subject, Lent) else subject.protected(mask)
+        result = follow_strokes(job.model, job.image, mask, inside.voxels, outside.voxels, roi, checked=checked)
+        if not isinstance(subject, Lent):
+            stroked = np.flatnonzero((inside.voxels | outside.voxels).any(axis=(1, 2))).tolist()
+            subject.sent_correction(result, subject.touched(mask).union(stroked))
+        return result
 
 
 def _check_segment(selected: object, image: Image) -> None:

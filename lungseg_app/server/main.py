@@ -49,7 +49,7 @@ class LungsegApp(MONAILabelApp):
         return WorkspaceDatastore(self.workspace)
 
     def init_infers(self) -> dict[str, infers.Infer]:
-        parts = (self.workspace, self.case_queue, self.uploads)
+        parts = (self.workspace, self.uploads)
         return {
             **{name: infers.Segment(*parts, name) for name in (AUTO, *catalogue.MODELS)},
             "submitted": infers.Submitted(*parts),

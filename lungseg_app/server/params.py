@@ -10,6 +10,7 @@ from lungseg_app.imaging import Geometry, Modality
 from lungseg_app.imaging.components import Window
 from lungseg_app.models.model import DEFAULT_SENSITIVITY
 from lungseg_app.models.prompts import Prompt, as_point
+from lungseg_app.store.cases import Case
 from lungseg_app.training.trainer import DEFAULT_MINUTES
 
 MAX_POINTS = 200
@@ -42,11 +43,23 @@ class _Segment(BaseModel):
     name: str
 
 
-class LabelParams(BaseModel):
+class FrameParams(BaseModel):
+    checked_frames: list[int] | None = None
+
+    def frames(self, case: Case) -> tuple[int, ...] | None:
+        """Of a clip, from 0. A CT or a still is checked whole."""
+        if self.checked_frames is None or not case.is_clip:
+            return None
+        if not all(0 <= frame < case.slices for frame in self.checked_frames):
+            raise InputError(f"expected checked_frames from 0 to {case.slices - 1}")
+        return tuple(sorted(set(self.checked_frames)))
+
+
+class LabelParams(FrameParams):
     """Slicer numbers a label's values by their place in ``label_info``; the ``idx`` that it adds can be off by one."""
 
     label_info: list[_Segment] = []
-    client_id: str | None = None
+    started_from: int | None = None
 
     @property
     def segments(self) -> list[str]:

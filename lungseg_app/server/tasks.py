@@ -14,6 +14,7 @@ from lungseg_app.server.jobs import Jobs
 from lungseg_app.server.params import ANY_MODALITY, TrainParams
 from lungseg_app.store import training_status
 from lungseg_app.store.database import Database
+from lungseg_app.store.users import LOCAL
 
 
 class Retrain(TrainTask):
@@ -52,5 +53,7 @@ class NextCase(Strategy):
         return super().info() | {"config": {"modality": [ANY_MODALITY, *Modality]}}
 
     def __call__(self, request: dict[str, Any], datastore: Datastore) -> dict[str, Any]:
-        case = self._case_queue.next_case(self._strategy, request.get("reader", ""), modality=request.get("only"))
+        case = self._case_queue.next_case(
+            self._strategy, request.get("reader", LOCAL.name), modality=request.get("only")
+        )
         return {"id": case.id} if case else {}

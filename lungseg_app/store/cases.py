@@ -1,4 +1,4 @@
-"""The cases of a studies folder: their images, uploads and leases."""
+"""The cases of a studies folder: their images and uploads."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import hashlib
 import json
 import shutil
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -42,6 +41,10 @@ class Case:
     @cached_property
     def study_uid(self) -> str:
         return study_uid(repr((self.id, self.remote_state or self.digest)))
+
+    @property
+    def is_clip(self) -> bool:
+        return self.modality is Modality.ULTRASOUND and self.slices > 1
 
     @property
     def modified(self) -> float:
@@ -179,17 +182,6 @@ class Cases:
                 self.refresh({target: name})
         return self.get(name)
 
-    def note_download(self, case: Case, reader: str) -> None:
-        self._database.run("INSERT OR REPLACE INTO downloads VALUES (?, ?, ?)", case.id, reader, case.digest)
-
-    def as_seen_by(self, name: str, reader: str) -> Case:
-        """Clients name a case by its id alone. If its file was replaced after they got it, they mean another image."""
-        case = self.get(name)
-        seen = self._database.run("SELECT image_digest FROM downloads WHERE case_id = ? AND reader = ?", name, reader)
-        if seen and seen[0][0] != case.digest:
-            raise ConflictError(f"the image of {name!r} was replaced after you opened it; open the case again")
-        return case
-
     def hide(self, case: Case) -> None:
         """Its files and labels stay. Uploading the same image under the same name brings it back."""
         self._database.run("UPDATE cases SET hidden = 1 WHERE id = ?", case.id)
@@ -202,15 +194,3 @@ class Cases:
 
     def update_info(self, case: Case, info: dict[str, Any]) -> None:
         self._database.run("UPDATE cases SET info = json_patch(info, ?) WHERE id = ?", json.dumps(info), case.id)
-
-    def queue(self) -> dict[str, tuple[float, float]]:
-        """When the cases that were ever handed out last were, and when they were last skipped."""
-        rows = self._database.run("SELECT id, handed_out, skipped FROM cases WHERE handed_out > 0")
-        return {name: (handed_out, skipped) for name, handed_out, skipped in rows}
-
-    def reopened(self) -> dict[str, float]:
-        return {row[0]: row[1] for row in self._database.run("SELECT id, reopened FROM cases WHERE reopened")}
-
-    def hand_out(self, case: Case, skipped: bool = False, reopened: bool = False) -> None:
-        changes = "handed_out = ?1, skipped = iif(?2, ?1, skipped), reopened = iif(?3, ?1, reopened)"
-        self._database.run(f"UPDATE cases SET {changes} WHERE id = ?4", time.time(), skipped, reopened, case.id)

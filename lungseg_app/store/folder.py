@@ -41,7 +41,7 @@ class Source:
 
     @property
     def patient(self) -> str:
-        return self.row.patient or self.dicom_patient or self.id
+        return self.row.patient or self.dicom_patient or self.row.phantom or self.id
 
     def read(self) -> Image:
         image = read_image(self.files)

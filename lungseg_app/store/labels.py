@@ -1,217 +1,166 @@
-"""Label revisions, which are only ever added."""
+"""Each case's proposals, readings and decisions, which are only ever added."""
 
 from __future__ import annotations
 
-import hashlib
-import json
-import re
-import shutil
-import sqlite3
 import threading
-import time
-from collections.abc import Collection
-from dataclasses import dataclass
-from functools import lru_cache
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from lungseg_app.errors import InputError, NotFoundError
-from lungseg_app.imaging import Geometry, Mask
+from lungseg_app.errors import NotFoundError
+from lungseg_app.imaging import Mask
 from lungseg_app.imaging.components import dice
-from lungseg_app.imaging.files import replacing, split_ending
-from lungseg_app.imaging.labels import read_own_mask, write_mask
+from lungseg_app.imaging.labels import read_own_mask
+from lungseg_app.models.model import Proposal
 from lungseg_app.store.cases import Case, Cases
 from lungseg_app.store.database import Database
+from lungseg_app.store.mask_files import MaskFiles
+from lungseg_app.store.revision_rows import EDIT, PROPOSE, READ, from_row, insertion
+from lungseg_app.store.revisions import FINAL, PROPOSAL, Act, Decision, Maker, Proposed, Reading, Revision, Submission
+from lungseg_app.store.standing import Standing, standing_of
 
-FINAL, PROPOSAL = "final", "original"
-_DRAWN_IN = "drawn_in_revision"
+Kind = TypeVar("Kind", bound=Revision)
 
 
 @dataclass(frozen=True)
-class Revision:
-    number: int
-    case_id: str
-    image_digest: str
-    tag: str
-    mask: str | None
-    received: str | None
-    author: str
-    created: float
-    proposal: int | None
-    info: dict[str, Any]
+class Record:
+    """The revisions of a case's image as it is now, in order, and where they leave it."""
+
+    revisions: tuple[Revision, ...] = ()
+    standing: Standing = field(default_factory=Standing)
+
+    def of_kind(self, kind: type[Kind]) -> list[Kind]:
+        return [revision for revision in self.revisions if isinstance(revision, kind)]
 
     @property
-    def is_flagged(self) -> bool:
-        """By Slicer's Reviewer."""
-        notes = self.info.get("segmentationMeta")
-        return isinstance(notes, dict) and notes.get("status") == "flagged"
+    def proposal(self) -> Proposed | None:
+        """The latest."""
+        return next(reversed(self.of_kind(Proposed)), None)
+
+    @cached_property
+    def tags(self) -> dict[str, Proposed | Reading]:
+        """As MONAI Label lists them. ``final`` is the label or, so that Slicer's Reviewer finds it, the flagged one."""
+        tags: dict[str, Proposed | Reading] = {PROPOSAL: self.proposal} if self.proposal else {}
+        tags |= {FINAL: self.standing.leading} if self.standing.leading else {}
+        for revision in self.revisions:
+            if isinstance(revision, Reading) and revision.tag != FINAL:
+                tags[revision.tag] = revision
+            elif isinstance(revision, Decision) and revision.act is Act.DISCARD and revision.reading.tag != FINAL:
+                tags.pop(revision.reading.tag, None)
+        return tags
 
     @property
-    def drawn_in(self) -> int:
-        """The revision that first had this mask: notes on a label make new ones."""
-        return self.info.get(_DRAWN_IN, self.number)
-
-    @classmethod
-    def of(cls, row: sqlite3.Row) -> Revision:
-        return cls(**dict(row) | {"info": json.loads(row["info"])})
+    def last_change(self) -> int:
+        """The number of the latest reading or decision, or 0."""
+        return max((each.number for each in self.revisions if not isinstance(each, Proposed)), default=0)
 
 
-def _read_only_mask(path: Path, geometry: Geometry) -> Mask:
-    """It is shared between requests."""
-    mask = read_own_mask(path, geometry)
-    mask.voxels.flags.writeable = False
-    return mask
+_BLANK = Record()
 
 
-def received_name(path: Path) -> str:
-    with path.open("rb") as file:
-        return f"received/{hashlib.file_digest(file, 'sha256').hexdigest()[:32]}{split_ending(path.name)[1]}"
-
-
-def is_review(tag: str) -> bool:
-    return re.fullmatch(r"version_\d+", tag) is not None
-
-
-def authoritative(current: dict[str, Revision]) -> Revision | None:
-    """Of a case's final label and the Reviewer's edits (``version_N``), the one whose mask was drawn last."""
-    edits = [revision for tag, revision in current.items() if tag == FINAL or is_review(tag)]
-    return max(edits, key=lambda r: r.drawn_in) if FINAL in current else None
+def proposal_behind(revision: Proposed | Reading | None) -> Proposed | None:
+    return revision.proposal if isinstance(revision, Reading) else revision
 
 
 class Labels:
     def __init__(self, database: Database, cases: Cases) -> None:
         self._database, self._cases = database, cases
-        self._folder = database.folder / "labels"
-        self._read = lru_cache(maxsize=3)(_read_only_mask)
-        # Revisions are only ever added, so reading those that are new keeps this true, whoever wrote them.
-        self._latest: dict[tuple[str, str], dict[str, Revision]] = {}
+        self.files = MaskFiles(database.folder / "labels")
+        # Revisions are only ever added, so reading those that are new keeps these true, whoever wrote them.
+        self._revisions: dict[int, Any] = {}
+        self._records: dict[tuple[str, str], Record] = {}
+        self._histories: dict[str, list[Revision]] = defaultdict(list)
         self._seen, self._catching_up = 0, threading.Lock()
 
-    def _caught_up(self) -> dict[tuple[str, str], dict[str, Revision]]:
+    def _catch_up(self) -> None:
         with self._catching_up:
             for row in self._database.run("SELECT * FROM revisions WHERE number > ? ORDER BY number", self._seen):
-                revision = Revision.of(row)
-                key = (revision.case_id, revision.image_digest)
-                tags = self._latest.get(key, {}) | {revision.tag: revision}
-                self._latest[key] = {tag: latest for tag, latest in tags.items() if latest.mask}
+                revision = self._revisions[row["number"]] = from_row(row, self._revisions)
+                known = self._records.get(key := (revision.case_id, revision.image_digest), _BLANK)
+                self._records[key] = Record((*known.revisions, revision), standing_of([revision], known.standing))
+                self._histories[revision.case_id].append(revision)
                 self._seen = revision.number
-        return self._latest
 
-    def current(self, case: Case) -> dict[str, Revision]:
-        """By tag, the latest revision that was drawn on the image as it is now."""
-        return self._caught_up().get((case.id, case.digest), {})
+    def record(self, case: Case) -> Record:
+        self._catch_up()
+        return self._records.get((case.id, case.digest), _BLANK)
 
-    def all_current(self) -> dict[str, dict[str, Revision]]:
-        latest = self._caught_up()
-        return {case.id: tags for case in self._cases.all() if (tags := latest.get((case.id, case.digest)))}
+    def standing(self, case: Case) -> Standing:
+        return self.record(case).standing
 
-    def get(self, case: Case, tag: str) -> Revision:
-        if revision := self.current(case).get(tag):
-            return revision
-        raise NotFoundError(f"case {case.id!r} has no label tagged {tag!r}")
+    def records(self) -> list[tuple[Case, Record]]:
+        """Of every case that is listed."""
+        self._catch_up()
+        return [(case, self._records.get((case.id, case.digest), _BLANK)) for case in self._cases.listed()]
+
+    def counting(self) -> list[tuple[Case, Reading]]:
+        """The cases that have a label that counts, each with that label."""
+        return [(case, label) for case, record in self.records() if (label := record.standing.label)]
 
     def history(self, case: Case) -> list[Revision]:
-        rows = self._database.run("SELECT * FROM revisions WHERE case_id = ? ORDER BY number", case.id)
-        return [Revision.of(row) for row in rows]
+        """With the revisions of any image that the case had before."""
+        self._catch_up()
+        return list(self._histories.get(case.id, ()))
 
-    def numbered(self, case: Case, number: int) -> Revision:
-        """A revision that has a mask for the image as it is now."""
-        for revision in self.history(case):
-            if revision.number == number and revision.mask and revision.image_digest == case.digest:
-                return revision
+    def revision(self, number: int | None) -> Revision | None:
+        self._catch_up()
+        return self._revisions.get(number) if number else None
+
+    def numbered(self, case: Case, number: int) -> Proposed | Reading:
+        """A proposal or reading of the image as it is now. A decision's number stands for its reading."""
+        found = self.revision(number)
+        found = found.reading if isinstance(found, Decision) else found
+        if isinstance(found, Proposed | Reading) and (found.case_id, found.image_digest) == (case.id, case.digest):
+            return found
         raise NotFoundError(f"case {case.id!r} has no revision {number} with a mask for its image")
 
-    def mask(self, case: Case, revision: Revision) -> Mask:
+    def mask(self, case: Case, revision: Proposed | Reading) -> Mask:
         """On the image's grid as it is now: its voxels are the same, but its header or pixel size may have changed."""
-        assert revision.mask
-        return self._read(self._folder / revision.mask, self._cases.image(case).geometry)
+        return self.files.read(revision.mask, self._cases.image(case).geometry)
 
-    def file_on_grid(self, case: Case, revision: Revision) -> Path:
+    def file_on_grid(self, case: Case, revision: Proposed | Reading) -> Path:
         """The revision as a file that a viewer places right."""
-        return self._folder / self._keep_mask(self.mask(case, revision))
+        return self.files.folder / self.files.keep(self.mask(case, revision))
 
     def agreements(self) -> dict[int, float]:
-        """By revision, those that have been worked out."""
+        """By reading, those that have been worked out."""
         return {row[0]: row[1] for row in self._database.run("SELECT * FROM agreements")}
 
-    def agreement(self, revision: Revision) -> float | None:
-        """The Dice between a label and the proposal that it started from, if there was one."""
-        if not (revision.mask and revision.proposal):
+    def agreement(self, reading: Reading) -> float | None:
+        """The Dice between a reading and the proposal that it grew from, if any, on the frames that were checked."""
+        if not reading.proposal:
             return None
-        if known := self._database.run("SELECT dice FROM agreements WHERE revision = ?", revision.number):
+        if known := self._database.run("SELECT dice FROM agreements WHERE revision = ?", reading.number):
             return known[0][0]
-        [(proposal,)] = self._database.run("SELECT mask FROM revisions WHERE number = ?", revision.proposal)
-        value = dice(*(read_own_mask(self._folder / name).voxels for name in (revision.mask, proposal)))
-        self._database.run("INSERT OR IGNORE INTO agreements VALUES (?, ?)", revision.number, value)
+        own, proposed = (read_own_mask(self.files.folder / each.mask) for each in (reading, reading.proposal))
+        frames = list(own.frames) if own.frames else slice(None)
+        value = dice(own.voxels[frames], proposed.voxels[frames])
+        self._database.run("INSERT OR IGNORE INTO agreements VALUES (?, ?)", reading.number, value)
         return value
 
-    def by_numbers(self, numbers: Collection[int]) -> dict[int, Revision]:
-        statement = "SELECT * FROM revisions WHERE number IN (SELECT value FROM json_each(?))"
-        return {row["number"]: Revision.of(row) for row in self._database.run(statement, json.dumps(list(numbers)))}
+    def add_proposal(self, case: Case, proposal: Proposal, maker: Maker) -> Proposed:
+        name = self.files.keep(proposal.mask)
+        self.files.remember(name, proposal.mask.geometry, proposal.mask)
+        info = asdict(maker) | {"findings": list(proposal.confidences.items()), "uncertainty": proposal.uncertainty}
+        return self._add(case, act=PROPOSE, tag=PROPOSAL, mask=name, author=maker.model, info=info)
 
-    def holds(self, revision: Revision, mask: Mask) -> bool:
-        return revision.mask is not None and revision.mask.startswith(mask.digest()[:32])
+    def add_reading(self, case: Case, mask: Mask, submission: Submission, received: Path | None = None) -> Reading:
+        """Safe on disk when this returns."""
+        start = self.numbered(case, submission.started_from) if submission.started_from else None
+        cells, proposal = asdict(submission), proposal_behind(start)
+        cells["act"], cells["author"] = EDIT if cells.pop("approves") else READ, cells.pop("reader")
+        cells |= {"started_from": start and start.number, "proposal": proposal and proposal.number}
+        return self._add(
+            case, **cells, mask=self.files.keep(mask), received=received and self.files.keep_file(received)
+        )
 
-    def annotate(self, case: Case, tag: str, info: dict[str, Any], by: str) -> None:
-        """Notes on a label, such as a reviewer's, make a new revision of the same mask."""
-        with self._database.lock:
-            latest = self.get(case, tag)
-            info = latest.info | info | {_DRAWN_IN: latest.drawn_in, "noted_by": by}
-            self._insert(case, tag, latest.mask, latest.received, latest.author, latest.proposal, info)
+    def add_decision(
+        self, case: Case, act: Act, reading: Reading, by: str, comment: str = "", info: dict[str, Any] | None = None
+    ) -> Decision:
+        return self._add(case, act=act, reading=reading.number, author=by, comment=comment, info=info or {})
 
-    def add(
-        self,
-        case: Case,
-        tag: str,
-        mask: Mask | None,
-        author: str,
-        info: dict[str, Any],
-        received: Path | None = None,
-        shown: bool = True,
-    ) -> Revision:
-        """Safe on disk when this returns. Without a mask, the revision withdraws the label.
-
-        A label that was made elsewhere was not ``shown`` the proposal.
-        """
-        files = (self._keep_mask(mask) if mask else None, self.keep_file(received) if received else None)
-        proposal = self.current(case).get(PROPOSAL) if shown and tag != PROPOSAL else None
-        info = {key: value for key, value in info.items() if key != _DRAWN_IN}
-        return self._insert(case, tag, *files, author, proposal.number if proposal else None, info)
-
-    def restore(self, case: Case, number: int, by: str) -> Revision:
-        """An earlier mask becomes the final label again, as a new revision by its first author."""
-        earlier = self.numbered(case, number)
-        if earlier.tag == PROPOSAL:
-            raise InputError(f"revision {number} is a proposal, which only a reader can submit")
-        info = {"restored_from": number, "restored_by": by}
-        return self._insert(case, FINAL, earlier.mask, earlier.received, earlier.author, earlier.proposal, info)
-
-    def _keep_mask(self, mask: Mask) -> str:
-        """Files are named by their content, so they are written once and never change."""
-        grid = hashlib.sha256(mask.geometry.affine.tobytes() + repr(mask.frames).encode()).hexdigest()
-        name = f"{mask.digest()[:32]}-{grid[:8]}.nrrd"
-        if not (self._folder / name).exists():
-            with replacing(self._folder / name) as draft:
-                write_mask(mask, draft)
-        return name
-
-    def keep_file(self, path: Path) -> str:
-        name = received_name(path)
-        if not (self._folder / name).exists():
-            with replacing(self._folder / name) as draft:
-                shutil.copyfile(path, draft)
-        return name
-
-    def _insert(
-        self,
-        case: Case,
-        tag: str,
-        mask: str | None,
-        received: str | None,
-        author: str,
-        proposal: int | None,
-        info: dict[str, Any],
-    ) -> Revision:
-        values = (case.id, case.digest, tag, mask, received, author, time.time(), proposal, json.dumps(info))
-        statement = "INSERT INTO revisions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING *"
-        return Revision.of(self._database.run(statement, *values)[0])
+    def _add(self, case: Case, **cells: Any) -> Any:
+        statement, values = insertion(case.id, case.digest, **cells)
+        return self.revision(self._database.run(statement, *values)[0]["number"])

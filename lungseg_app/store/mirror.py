@@ -1,6 +1,5 @@
-"""``labels/final``: each case's current label, where other tools expect it and may put a new one."""
+"""``labels/final``: each case's label that counts, where other tools expect it and may put a new one."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,9 +8,11 @@ from lungseg_app.errors import InputError
 from lungseg_app.imaging.files import replacing, split_ending
 from lungseg_app.imaging.labels import read_mask, write_mask
 from lungseg_app.store.cases import Case, Cases
+from lungseg_app.store.checked_frames import from_file
 from lungseg_app.store.database import Database
 from lungseg_app.store.folder import FINAL_LABELS, file_stem, label_files, signature, strays
-from lungseg_app.store.labels import FINAL, PROPOSAL, Labels, Revision, authoritative
+from lungseg_app.store.labels import Labels
+from lungseg_app.store.revisions import FILE, FOLDER, Reading, Submission
 
 _WRITABLE = (".nii.gz", ".nii", ".nrrd", ".mha", ".png")
 
@@ -29,7 +30,7 @@ class Mirror:
 
     @contextmanager
     def changing(self, case: Case) -> Iterator[None]:
-        """Around any change of a case's label. What someone has just put in the folder becomes a revision first."""
+        """Around any change of a case's label. What someone has just put in the folder becomes a reading first."""
         with self._database.lock:
             self._sync(case)
             yield
@@ -39,12 +40,12 @@ class Mirror:
 
     def refresh(self) -> None:
         """Take in the masks that have appeared, and bring the rest up to date."""
-        self._listed, current = label_files(self._folder), self._labels.all_current()
+        self._listed, labels = label_files(self._folder), {case.id: label for case, label in self._labels.counting()}
         known = {
             row[0]: tuple(row[1:]) for row in self._database.run("SELECT id, mirrored, mirror_signature FROM cases")
         }
         for case in self._cases.all():
-            final = authoritative(current.get(case.id, {}))
+            final = labels.get(case.id)
             with suppress(FileNotFoundError):
                 now = (final and final.number, signature(self._listed.get(file_stem(case.id), [])))
                 if now == known[case.id] and case.id not in self._refused:
@@ -67,7 +68,7 @@ class Mirror:
             self._refused.pop(case.id, None)
             if now != seen:
                 mirrored = self._take_in(case, files, mirrored) if files else None
-        final = authoritative(self._labels.current(case))
+        final = self._labels.standing(case).label
         if (final and final.number) != mirrored:
             files = self._rewrite(case, files, final)
         # A refused file is looked at again, and so reported again, at each start.
@@ -83,20 +84,25 @@ class Mirror:
         except InputError as error:
             self._refused[case.id] = signature(files), str(error)
             return mirrored
-        final = authoritative(self._labels.current(case))
         # A copy has new times, and a killed server may not have noted what it wrote; neither holds anything new.
-        for revision in reversed(self._labels.history(case)):
-            recent = revision.number >= (mirrored or (final.number if final else math.inf))
-            if recent and revision.tag != PROPOSAL and self._labels.holds(revision, mask):
-                return revision.number
-        return self._labels.add(case, FINAL, mask, str(FINAL_LABELS), {}, path, shown=False).number
+        digest, replaced = mask.digest(), self._labels.revision(mirrored)
+        for known in (self._labels.standing(case).label, replaced):
+            if isinstance(known, Reading) and known.holds(digest):
+                return known.number
+        start = replaced if isinstance(replaced, Reading) and replaced.image_digest == case.digest else None
+        if case.is_clip:
+            mask = from_file(mask, self._labels.mask(case, start) if start else None)
+        submission = Submission(reader=FOLDER, role=FILE, started_from=start.number if start else None)
+        return self._labels.add_reading(case, mask, submission, path).number
 
-    def _rewrite(self, case: Case, files: list[Path], final: Revision | None) -> list[Path]:
-        """Keep the format that the folder already had. What is replaced is kept, if it is no revision already."""
-        endings = [ending for path in files if (ending := split_ending(path.name)[1]) in _WRITABLE]
+    def _rewrite(self, case: Case, files: list[Path], final: Reading | None) -> list[Path]:
+        """Keep the format that the folder already had. What is replaced is kept, if it is no reading already."""
+        # Only NRRD can list a clip's checked frames.
+        writable = (".nrrd",) if case.is_clip else _WRITABLE
+        endings = [ending for path in files if (ending := split_ending(path.name)[1]) in writable]
         target = self._folder / (file_stem(case.id) + [*endings, case.ending][0])
         for path in files if case.id in self._refused or len(files) > 1 else ():
-            self._labels.keep_file(path)
+            self._labels.files.keep_file(path)
         if final:
             with replacing(target) as draft:
                 write_mask(self._labels.mask(case, final), draft)

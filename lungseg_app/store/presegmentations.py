@@ -26,7 +26,7 @@ class Presegmentations:
     def all(self) -> dict[str, Presegmentation]:
         """The latest of each case, whichever process made it."""
         with self._catching_up:
-            rows = self._database.run("SELECT * FROM assessments WHERE position > ? ORDER BY position", self._seen)
+            rows = self._database.run("SELECT * FROM presegmentations WHERE position > ? ORDER BY position", self._seen)
             for position, case, subject, uncertainty, embedding in rows:
                 self._known[case] = Presegmentation(subject, uncertainty, np.frombuffer(embedding, "<f2"))
                 self._seen = position
@@ -39,4 +39,4 @@ class Presegmentations:
             presegmentation.uncertainty,
             presegmentation.embedding.astype("<f2").tobytes(),
         )
-        self._database.run("INSERT OR REPLACE INTO assessments VALUES (NULL, ?, ?, ?, ?)", *values)
+        self._database.run("INSERT OR REPLACE INTO presegmentations VALUES (NULL, ?, ?, ?, ?)", *values)

@@ -6,11 +6,14 @@ from pathlib import Path
 from lungseg_app.errors import InputError
 from lungseg_app.imaging.dicom_seg import read_seg
 from lungseg_app.store.cases import Case, Cases
+from lungseg_app.store.checked_frames import from_file
 from lungseg_app.store.folder import signature
-from lungseg_app.store.labels import FINAL, Labels, received_name
+from lungseg_app.store.labels import Labels
+from lungseg_app.store.mask_files import received_name
 from lungseg_app.store.mirror import Mirror
+from lungseg_app.store.revisions import DICOM_SEG, FILE, FINAL, Decision, Reading, Submission
 
-AUTHOR, SECOND_TAG = "DICOM SEG", "dicom_seg"
+LATE_TAG = "dicom_seg"
 
 
 class Segmentations:
@@ -31,11 +34,14 @@ class Segmentations:
         self._seen = seen
 
     def _take_in(self, case: Case, path: Path) -> str | None:
-        """Once only, and never over a label that came another way. Gives the reason if it cannot be used."""
+        """Once, and never over a label that came another way or was decided on. Gives any reason for refusing it."""
         name = received_name(path)
 
+        def readings() -> list[Reading]:
+            return [revision for revision in self._labels.history(case) if isinstance(revision, Reading)]
+
         def is_known() -> bool:
-            return any((r.received, r.image_digest) == (name, case.digest) for r in self._labels.history(case))
+            return any((r.received, r.image_digest) == (name, case.digest) for r in readings())
 
         if is_known():
             return None
@@ -45,6 +51,8 @@ class Segmentations:
             return str(error)
         with self._mirror.changing(case):
             if not is_known():
-                others = any(r.tag == FINAL and r.author != AUTHOR for r in self._labels.history(case))
-                self._labels.add(case, SECOND_TAG if others else FINAL, mask, AUTHOR, {}, path, shown=False)
+                decided = any(isinstance(revision, Decision) for revision in self._labels.history(case))
+                late = decided or any(r.tag == FINAL and r.reader != DICOM_SEG for r in readings())
+                submission = Submission(reader=DICOM_SEG, role=FILE, tag=LATE_TAG if late else FINAL)
+                self._labels.add_reading(case, from_file(mask, None) if case.is_clip else mask, submission, path)
         return None

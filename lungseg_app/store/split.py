@@ -12,14 +12,14 @@ class Split:
         self._database, self._cases = database, cases
 
     def all(self) -> dict[str, bool]:
-        return {name: bool(held_out) for name, held_out in self._database.run("SELECT * FROM sides")}
+        return {name: bool(held_out) for name, held_out in self._database.run("SELECT * FROM split")}
 
     def add(self, assigned: dict[str, bool]) -> None:
-        self._database.run_many("INSERT INTO sides VALUES (?, ?)", list(assigned.items()))
+        self._database.run_many("INSERT INTO split VALUES (?, ?)", list(assigned.items()))
 
     def perceptual_hash(self, case: Case) -> np.ndarray:
-        if rows := self._database.run("SELECT likeness FROM likenesses WHERE image_digest = ?", case.digest):
+        if rows := self._database.run("SELECT hash FROM perceptual_hashes WHERE image_digest = ?", case.digest):
             return np.frombuffer(rows[0][0], "<f2")
         found = perceptual_hash(self._cases.image(case)).astype("<f2")
-        self._database.run("INSERT OR IGNORE INTO likenesses VALUES (?, ?)", case.digest, found.tobytes())
+        self._database.run("INSERT OR IGNORE INTO perceptual_hashes VALUES (?, ?)", case.digest, found.tobytes())
         return found

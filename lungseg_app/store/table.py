@@ -10,6 +10,7 @@ from pathlib import Path
 from lungseg_app.errors import InputError
 
 NAME = "cases.csv"
+_MISSING = ("na", "n/a", "#n/a", "nan", "null", "none", "-")
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Row:
     patient: str | None = None
     pixel_mm: float | None = None
     columns: dict[str, str] = field(default_factory=dict, hash=False)
+    phantom: str | None = None
 
 
 def read_table(folder: Path) -> dict[str, Row]:
@@ -35,11 +37,10 @@ def read_table(folder: Path) -> dict[str, Row]:
             raise InputError(f"{NAME}, line {number}: {len(cells)} cells under {len(names)} column names")
         columns = {name: cell for name, cell in zip(names, cells, strict=False) if name and cell}
         if case := columns.pop("id", None):
-            row = Row(
-                " ".join(columns.get("patient", "").split()) or None,
-                _pixel_mm(columns.get("pixel_mm"), number),
-                columns,
-            )
+            patient, phantom = (" ".join(columns.get(name, "").split()) or None for name in ("patient", "phantom"))
+            # What a spreadsheet or R writes for a missing value must not make one phantom of many patients.
+            phantom = None if (phantom or "").lower() in _MISSING else phantom
+            row = Row(patient, _pixel_mm(columns.get("pixel_mm"), number), columns, phantom)
             if rows.setdefault(case, row) != row:
                 raise InputError(f"{NAME}, line {number}: id {case} has an earlier row with other values")
     return rows
@@ -62,13 +63,13 @@ def _below_header(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
     if not found:
         raise InputError(f"{NAME} has no column named id")
     names, lines = max(found, key=lambda candidate: len(candidate[0]))
-    if twice := [name for name in ("id", "patient", "pixel_mm") if names.count(name) > 1]:
+    if twice := [name for name in ("id", "patient", "phantom", "pixel_mm") if names.count(name) > 1]:
         raise InputError(f"{NAME} has two columns named {twice[0]}")
     return names, lines
 
 
 def _pixel_mm(cell: str | None, line: int) -> float | None:
-    if cell is None or cell.lower() in ("na", "n/a", "nan"):
+    if cell is None or cell.lower() in _MISSING:
         return None
     try:
         value = float(cell.replace(",", "."))

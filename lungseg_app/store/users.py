@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 from lungseg_app.errors import ConflictError, InputError, NotFoundError
 from lungseg_app.store.database import Database
+from lungseg_app.store.revisions import DICOM_SEG, FOLDER
 
 ROLES = ("annotator", "reviewer", "admin")
 
 
 @dataclass(frozen=True)
 class User:
-    """Each role may do all that those before it may. Whoever sits at a server without users has no name."""
+    """Each role may do all that those before it may. A server without users has one, ``LOCAL``."""
 
     name: str
     role: str
@@ -23,7 +24,7 @@ class User:
         return ROLES.index(self.role) >= ROLES.index(role)
 
 
-LOCAL = User("", "admin")
+LOCAL = User("local", "admin")
 
 
 def cookie_for(secret: str) -> str:
@@ -47,6 +48,8 @@ class Users:
         """Gives the new secret, which cannot be had again."""
         if not re.fullmatch(r"\w[\w .@-]{0,63}", name):
             raise InputError(f"expected a name of up to 64 letters, digits, spaces and . @ - _, got {name!r}")
+        if name in (LOCAL.name, FOLDER, DICOM_SEG):
+            raise InputError(f"the name {name!r} stands for labels that no user made; choose another")
         if role not in ROLES:
             raise InputError(f"expected the role {', '.join(ROLES)}, got {role!r}")
         secret = secrets.token_urlsafe(24)

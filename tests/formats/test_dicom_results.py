@@ -12,7 +12,7 @@ import pytest
 
 from lungseg_app.errors import InputError
 from lungseg_app.formats.dicom import write_dicom
-from lungseg_app.formats.result import Approval, Result
+from lungseg_app.formats.result import Result, Signature
 from lungseg_app.imaging import Geometry, Image, Mask
 from lungseg_app.imaging.dicom_seg import read_seg
 from lungseg_app.imaging.dicom_writer import write_series
@@ -21,11 +21,12 @@ from lungseg_app.imaging.volumes import read_volume
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.measurements import measure
 from lungseg_app.store.folder import discover
-from lungseg_app.store.labels import FINAL
+from lungseg_app.store.revisions import FINAL
 from tests.support.images import awkward_grid, ell, frames_image, noise_ct, sonogram, world_points
+from tests.support.labels import submit
 from tests.support.programs import program
 
-APPROVAL = Approval("Zoë O'Reader", 1.7e9)
+READING = Signature("Zoë O'Reader", 1.7e9)
 
 
 def faults(path):
@@ -62,14 +63,14 @@ CASES = {
 }
 
 
-def written(folder, name, approval=APPROVAL, change=lambda mask: mask):
+def written(folder, name, reading=READING, change=lambda mask: mask):
     image, mask = CASES[name]()
     if not (folder / "images").exists():
         write_series(image, folder / "images", "Müller^Jörg")
     [source] = discover(folder / "images").sources
     image = source.read()
     mask = change(Mask(mask.voxels if image.geometry.matches(mask.geometry) else mask.voxels[::-1], image.geometry))
-    result = Result(source, image, mask, measure(image, mask), "model v3", approval)
+    result = Result(source, image, mask, measure(image, mask), "model v3", reading)
     write_dicom(result, folder / "result")
     return result, folder / "result/seg.dcm", folder / "result/sr.dcm"
 
@@ -131,7 +132,7 @@ def test_segment_writes_the_images_too_for_what_was_not_dicom_and_its_results_be
     assert pydicom.dcmread(tmp_path / "out/dicom/frame/seg.dcm").SegmentSequence[0].SegmentAlgorithmType == "AUTOMATIC"
     shutil.copy(tmp_path / "out/dicom/0001/seg.dcm", tmp_path / "cine")
     out = lungseg("labels", tmp_path)[1]
-    assert out.count("to do") == 2 and "seg.dcm: it is a program's result" in out
+    assert out.count("unread") == 2 and "seg.dcm: it is a program's result" in out
 
 
 def test_a_users_own_dicom_folder_is_neither_written_to_nor_hidden(lungseg, tmp_path):
@@ -145,12 +146,14 @@ def test_a_seg_becomes_a_label_once_and_never_replaces_a_readers(tmp_path):
     workspace = Workspace(tmp_path)
     workspace.refresh()
     [case] = workspace.cases.all()
-    assert np.array_equal(workspace.submitted(case).voxels, result.mask.voxels)
-    workspace.submit(case, Mask.empty(result.image.geometry), FINAL, "reader", {})
+    assert np.array_equal(workspace.label(case).voxels, result.mask.voxels)
+    submit(
+        workspace, case.id, Mask.empty(result.image.geometry), started_from=workspace.labels.record(case).last_change
+    )
     written(tmp_path, "ct", change=lambda mask: Mask(np.roll(mask.voxels, 1, 2), mask.geometry))
     for _ in range(2):
         (workspace := Workspace(tmp_path)).refresh()
-    assert not workspace.submitted(case).voxels.any()
+    assert not workspace.label(case).voxels.any()
     assert [revision.tag for revision in workspace.labels.history(case)] == [FINAL, FINAL, "dicom_seg"]
 
 
@@ -172,7 +175,7 @@ def test_real_scanners_files_get_valid_results_and_a_third_partys_seg_is_taken_i
     folder = shutil.copytree(real("scanner_dicom"), tmp_path / "studies")
     report = json.loads(lungseg("evaluate", folder, "--json")[1])["wi_unetpp"]["summary"]
     assert report["found"] == report["lesions"] == 1 and report["dice_over_patients"] > 0.75
-    assert "ct_series: CT, submitted, by DICOM SEG" in lungseg("labels", folder)[1]
+    assert "ct_series: CT, read by DICOM SEG" in lungseg("labels", folder)[1]
     assert lungseg("segment", folder, "--out", tmp_path / "out", "--format", "dicom")[0] == 0
     for source in discover(folder).sources:
         # What is wrong with the patient's or the study's attributes is copied, as it must be.

@@ -12,14 +12,16 @@ from PIL import Image as Picture
 
 from lungseg_app import api
 from lungseg_app.imaging import Mask
+from lungseg_app.imaging.dicom_seg import read_seg
 from lungseg_app.imaging.dicom_writer import write_series
 from lungseg_app.imaging.files import read_image, write_image
 from lungseg_app.imaging.labels import read_mask, write_mask
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.measurements import COLUMNS
-from lungseg_app.store.labels import FINAL
+from lungseg_app.store.revisions import Act
 from tests.support.browser import chromium
-from tests.support.images import ROOT, SAMPLES, frames_image, labelled_folder, phantom, sonogram
+from tests.support.images import ROOT, SAMPLES, dice, frames_image, labelled_folder, phantom, shipped, sonogram
+from tests.support.labels import opened, proposed, submit
 
 NAME = "Doe Jane"
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -45,8 +47,11 @@ def test_the_report_stands_alone_and_says_who_made_and_approved_each_mask(folder
     workspace = Workspace(folder)
     workspace.refresh()
     case = workspace.cases.get(f"{NAME} 1")
-    workspace.withdraw(case, FINAL, "reader")
-    workspace.submit(case, workspace.proposals.make(case).mask, FINAL, "=reader", {})
+    workspace.decide(case, Act.WITHDRAW, workspace.labels.standing(case).label.number, "rev")
+    proposal, mask = proposed(workspace, case.id)
+    submit(workspace, case.id, mask, "=reader", started_from=proposal.number)
+    other = workspace.cases.get(f"{NAME} 2")
+    workspace.decide(other, Act.APPROVE, workspace.labels.standing(other).label.number, "rev")
     status, _, err = lungseg("report", folder, "--out", tmp_path / "report.html")
     assert status == 1 and "broken.png" in err
     with chromium() as browser:
@@ -58,13 +63,52 @@ def test_the_report_stands_alone_and_says_who_made_and_approved_each_mask(folder
             page.locator("img").evaluate_all("all => all.map(i => i.naturalWidth)")
         )
         text = page.inner_text("body")
-    assert f"{MARKUP} ultrasound" in text and "Not approved by a person Proposal: brn v0" in text
-    assert "Approved by =reader" in text and "Lung-RADS size" in text and "sizes are in pixels" in text
+    assert f"{MARKUP} ultrasound" in text and "Not checked by a person Proposal: brn v0" in text
+    assert "Read by =reader" in text and text.count("Approved") == text.count("Approved by rev") == 1
+    assert "Lung-RADS size" in text and "sizes are in pixels" in text
 
     assert lungseg("export", folder, "--out", tmp_path / "out")[:2] == (0, f"Wrote 5 cases to {tmp_path / 'out'}\n")
     rows = list(csv.DictReader((tmp_path / "out/lesions.csv").read_text("utf-8-sig").splitlines()))
-    assert [(r["proposed_by"], r["approved_by"]) for r in rows if r["id"] == case.id] == [("brn v0", "'=reader")]
+    signed = {row["id"]: (row["proposed_by"], row["read_by"], row["approved_by"]) for row in rows}
+    assert (signed[case.id], signed[other.id]) == (("brn v0", "'=reader", ""), ("", "folder", "rev"))
     assert len(list((tmp_path / "out/dicom").glob("*/s*.dcm"))) == 10
+
+
+def test_only_a_clips_checked_frames_are_scored_measured_and_exported(tmp_path, lungseg):
+    image, truth = sonogram(1, frames=6)
+    (folder := tmp_path / "studies").mkdir()
+    write_image(image, folder / "clip.nrrd")
+    workspace, voxels = opened(folder), truth.voxels.copy()
+    # What the model guessed in an unchecked frame is large, and wrong.
+    voxels[4] |= np.roll(voxels[4], 30, axis=1)
+    submit(workspace, "clip", Mask(voxels, image.geometry, (0, 2)))
+    [scored] = json.loads(lungseg("evaluate", folder, "--json")[1])["brn"]["cases"]
+    own = shipped("brn").segment(image).mask.voxels
+    assert scored["dice"] == pytest.approx(dice(own[[0, 2]], voxels[[0, 2]]))
+
+    assert lungseg("export", folder, "--out", tmp_path / "dicom")[0] == 0
+    [row] = csv.DictReader((tmp_path / "dicom/lesions.csv").read_text("utf-8-sig").splitlines())
+    assert int(row["slice"]) == int(row["k"]) + 1 in (1, 3)
+    exported = read_seg(tmp_path / "dicom/dicom/clip/seg.dcm", image).voxels
+    assert np.array_equal(exported, voxels & np.isin(range(6), (0, 2))[:, None, None])
+    assert lungseg("export", folder, "--out", tmp_path / "set", "--format", "nnunet")[0] == 0
+    assert sorted(path.stem[-4:] for path in tmp_path.glob("set/*/labelsTr/*")) == ["0000", "0002"]
+    assert lungseg("report", folder, "--out", tmp_path / "report.html")[0] == 0
+    assert "Only these frames of 6 were checked, and count: 1, 3." in (tmp_path / "report.html").read_text()
+
+    voxels[0] = False
+    submit(workspace, "clip", Mask(voxels, image.geometry, (0,)))
+    status, _, error = lungseg("export", folder, "--out", tmp_path / "healthy")
+    assert status == 1 and "would call all of them healthy" in error
+
+
+@pytest.mark.parametrize("served", [False, True])
+def test_a_clips_mask_in_a_file_is_scored_on_its_marked_frames(tmp_path, lungseg, served):
+    image = sonogram(1, frames=6)[0]
+    voxels = shipped("brn").segment(image).mask.voxels & (np.arange(6) == 0)[:, None, None]
+    labelled_folder(tmp_path, {"clip": (image, Mask(voxels, image.geometry))})
+    assert not served or opened(tmp_path)
+    assert json.loads(lungseg("evaluate", tmp_path, "--json")[1])["brn"]["cases"][0]["dice"] == 1
 
 
 def test_every_column_is_explained():

@@ -212,6 +212,32 @@ class TestMasks:
         with pytest.raises(InputError, match="subpleural_lesion is drawn on a CT image"):
             read_mask(tmp_path / "mask.nrrd", self.image, ["nodule", "subpleural_lesion"])
 
+    @pytest.mark.parametrize(
+        ("names", "refused"),
+        [
+            (["nodule", "liver"], "liver"),
+            (["nodule", "liver lesion"], "liver lesion"),
+            (["nodule", "Segment_2"], "Segment_2"),
+            (["Segment_1", "Segment_2"], "Segment_1"),
+            (["Nodule 1", "nodule_2", "liver"], None),
+        ],
+    )
+    def test_a_segment_of_another_name_never_becomes_lesion(self, tmp_path, names, refused):
+        values = self.mask.voxels.astype(np.uint8)
+        values[5, 5, 5] = 2
+        write_volume(values, self.image.geometry, tmp_path / "mask.nrrd")
+        if not refused:
+            assert np.array_equal(read_mask(tmp_path / "mask.nrrd", self.image, names).voxels, values > 0)
+            return
+        with pytest.raises(InputError, match=f"segment {refused} is drawn on a CT image"):
+            read_mask(tmp_path / "mask.nrrd", self.image, names)
+
+    def test_an_only_segment_that_slicer_named_itself_is_the_lesion(self, tmp_path):
+        write_mask(self.mask, tmp_path / "mask.nrrd")
+        assert np.array_equal(read_mask(tmp_path / "mask.nrrd", self.image, ["Segment_1"]).voxels, self.mask.voxels)
+        with pytest.raises(InputError, match="segment lung"):
+            read_mask(tmp_path / "mask.nrrd", self.image, ["lung"])
+
     def test_a_picture_mask_must_have_its_images_size(self, tmp_path):
         write_mask(Mask.empty(Geometry.of_frames((1, 64, 48), None)), tmp_path / "mask.png")
         with pytest.raises(InputError, match="48 x 64 x 1, but its image is 64 x 48 x 1"):

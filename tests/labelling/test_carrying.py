@@ -10,13 +10,15 @@ from scipy import ndimage
 from lungseg_app.errors import InputError
 from lungseg_app.imaging import Geometry, Image, Mask
 from lungseg_app.imaging.files import write_image
+from lungseg_app.labelling import carrying, proposals
 from lungseg_app.labelling.carrying import carry
+from lungseg_app.labelling.presegmenting import Presegmenter
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.measurements import measure
 from lungseg_app.simulators.ct.chest import Chest, Design
 from lungseg_app.simulators.ct.scanner import Protocol
-from lungseg_app.store.labels import FINAL, PROPOSAL
-from tests.support.images import dice, labelled_folder, phantom, rescanned, shipped
+from tests.support.images import awkward_grid, dice, labelled_folder, noise_ct, phantom, rescanned, shipped
+from tests.support.labels import opened, proposed, submit
 
 DESIGN = Design(8, (6, 9), pixel_mm=1.0, slice_mm=1.0, length_mm=60)
 
@@ -82,9 +84,9 @@ def test_lung_that_the_labelled_scan_did_not_show_gets_the_models_marks(scans, t
         tmp_path, {"short": (Image(image.voxels[:40], grid, image.modality), Mask(truth.voxels[:40], grid))}
     )
     write_image(image, tmp_path / "long.nrrd")
-    (tmp_path / "cases.csv").write_text("id,patient\nshort,P\nlong,P\n")
+    (tmp_path / "cases.csv").write_text("id,phantom\nshort,P\nlong,P\n")
     (workspace := Workspace(tmp_path)).refresh()
-    proposal = workspace.proposals.make(workspace.cases.get("long"))
+    proposal, _ = workspace.proposals.preview(workspace.cases.get("long"))
     assert proposal.findings and all(finding.point[0] >= 40 for finding in proposal.findings)
     assert all(proposal.mask.voxels[tuple(np.rint(nodule.centre_mm).astype(int))] for nodule in nodules)
 
@@ -93,17 +95,16 @@ def test_a_phantoms_other_scans_open_with_its_label_and_the_report_plots_the_stu
     folder = labelled_folder(tmp_path / "studies", {"first": scans[0][:2]})
     for name, image in (("second", scans[1][0]), ("unnamed", scans[2][0]), ("other", phantom()[0])):
         write_image(image, folder / f"{name}.nrrd")
-    (folder / "cases.csv").write_text("id,patient,kv,noise_index\nfirst,P,120,10\nsecond,P,80,40\nother,P,,\n")
+    (folder / "cases.csv").write_text("id,phantom,kv,noise_index\nfirst,P,120,10\nsecond,P,80,40\nother,P,,\n")
     workspace = Workspace(folder)
     workspace.refresh()
     second, other, unnamed = map(workspace.cases.get, ("second", "other", "unnamed"))
 
     def maker(case, *model):
-        workspace.proposals.make(case, *model)
-        return workspace.labels.get(case, PROPOSAL).author
+        return str(workspace.proposals.make(case, *model).maker)
 
-    assert list(map(maker, (second, other, unnamed))) == ["carried", "wi_unetpp", "wi_unetpp"]
-    assert maker(second, "wi_unetpp") == "wi_unetpp"
+    assert list(map(maker, (second, other, unnamed))) == ["carried from first", "wi_unetpp v0", "wi_unetpp v0"]
+    assert maker(second, "wi_unetpp") == "wi_unetpp v0"
 
     status, out, _ = lungseg("carry", folder, "first")
     assert (
@@ -112,9 +113,38 @@ def test_a_phantoms_other_scans_open_with_its_label_and_the_report_plots_the_stu
         and "other: left alone: it does not show the same phantom" in out
     )
     for case, (_, truth, _) in ((second, scans[1]), (unnamed, scans[2])):
-        assert dice(workspace.proposals.make(case).mask.voxels, truth.voxels) > 0.95
-        assert FINAL not in workspace.labels.current(case)
+        assert dice(proposed(workspace, case.id)[1].voxels, truth.voxels) > 0.95
+        assert not workspace.label(case)
 
     assert lungseg("report", folder, "--out", tmp_path / "report.html")[0] == 0
     page = (tmp_path / "report.html").read_text()
     assert "on 3 scans" in page and "2 were carried" in page and "<td>kV: 80<td>8<td>100 %" in page
+
+
+def test_a_patients_follow_up_is_outlined_afresh_so_that_growth_shows(tmp_path):
+    image, truth = phantom()
+    grown = ndimage.maximum_filter(truth.voxels, (1, 3, 3))
+    labelled_folder(tmp_path, {"before": (image, truth)})
+    write_image(replace(image, voxels=np.where(grown, np.int16(50), image.voxels)), tmp_path / "after.nrrd")
+    (tmp_path / "cases.csv").write_text("id,patient\nbefore,P\nafter,P\n")
+    proposal, mask = proposed(opened(tmp_path), "after")
+    assert str(proposal.maker) == "wi_unetpp v0" and mask.voxels[grown].sum() > 1.25 * truth.voxels.sum()
+
+
+@pytest.mark.parametrize(("column", "most"), [("patient", 0), ("phantom", proposals.MAX_ORIGINS)])
+def test_scans_that_do_not_match_are_each_registered_a_few_times_at_most(tmp_path, monkeypatch, column, most):
+    attempts, names = [], [str(n) for n in range(8)]
+
+    def refuse(_source, _label, _lesions, target, _model):
+        attempts.append(target.digest())
+        raise InputError("it does not show the same phantom")
+
+    monkeypatch.setattr(carrying, "carry", refuse)
+    for name in names:
+        write_image(noise_ct(awkward_grid(), int(name)), tmp_path / f"{name}.nrrd")
+    (tmp_path / "cases.csv").write_text(f"id,{column}\n" + "".join(f"{name},anonymous\n" for name in names))
+    workspace = opened(tmp_path)
+    for name in names:
+        submit(workspace, name, Mask.empty(awkward_grid()))
+        Presegmenter(workspace).finish()
+    assert max(map(attempts.count, attempts), default=0) == most

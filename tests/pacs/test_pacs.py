@@ -18,9 +18,10 @@ from lungseg_app.labelling.queue import CaseQueue
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.pacs import address, client
 from lungseg_app.pacs.link import Link
-from lungseg_app.store.labels import FINAL
+from lungseg_app.store.revisions import Act
 from tests.support.browser import Viewer, chromium
 from tests.support.images import dice, phantom, sonogram
+from tests.support.labels import submit
 from tests.support.programs import program
 from tests.support.server import free_port, serving, wait_for
 
@@ -90,12 +91,13 @@ def pacs(tmp_path_factory):
 def server(pacs, tmp_path_factory):
     url = f"http://lungseg:pass%20word%40%2F@127.0.0.1:{pacs.port}/dicom-web"
     folder = tmp_path_factory.mktemp("pacs") / "studies"
-    with serving(folder, options=["--folder", folder], source=url) as running:
+    with serving(folder, options=["--folder", folder, "--send", "read,approved"], source=url) as running:
         yield running
     assert "pass" not in running.log.read_text()
 
 
-def linked(pacs, folder, monkeypatch, password=CREDENTIALS[1]):
+def linked(pacs, folder, monkeypatch, password=CREDENTIALS[1], send="read"):
+    monkeypatch.setenv(address.SEND, send)
     monkeypatch.setenv(address.USER, CREDENTIALS[0])
     monkeypatch.setenv(address.PASSWORD, password)
     link = Link(workspace := Workspace(folder), f"{pacs.url}/dicom-web")
@@ -134,7 +136,7 @@ def test_a_series_is_fetched_when_asked_for_and_its_label_goes_back_as_seg_and_s
     # Another site's server finds the label beside the series, and does not send it back.
     (tmp_path / "other").mkdir()
     workspace, link = linked(pacs, tmp_path / "other", monkeypatch)
-    assert np.array_equal(workspace.submitted(workspace.cases.get(case)).voxels, truth.voxels)
+    assert np.array_equal(workspace.label(workspace.cases.get(case)).voxels, truth.voxels)
     link.send()
     assert len(pacs.results("../CT patient")) == 2
 
@@ -144,9 +146,31 @@ def test_a_cine_that_was_never_fetched_opens_in_the_browser_and_its_label_is_sen
         viewer = Viewer(browser, server)
         viewer.open(named(server, "cine"))
         assert "Pleural contact" in viewer.page.inner_text("#lungseg-lesions")
-        viewer.press("s")
+        viewer.page.get_by_title("Frame 1:").click()
+        for key in ("c", "c", "s"):
+            viewer.press(key)
     seg, _ = wait_for(lambda: len(found := pacs.results("cine")) == 2 and found, 60, "the results")
-    assert seg.NumberOfFrames == 6
+    assert seg.NumberOfFrames == 2
+
+
+def test_nothing_is_sent_unless_the_admin_names_its_state_and_nothing_twice(pacs, tmp_path, monkeypatch, lungseg):
+    workspace, link = linked(pacs, tmp_path, monkeypatch, send="")
+    case = workspace.cases.get(next(case.id for case in workspace.cases.listed() if case.id.startswith("still2")))
+    mask = Mask(sonogram(2)[1].voxels, workspace.cases.image(case).geometry)
+    reading = submit(workspace, case.id, mask)
+    link.send()
+    workspace, link = linked(pacs, tmp_path, monkeypatch, send="approved")
+    workspace.refresh()
+    link.send()
+    assert not pacs.results("still2")
+    for _ in range(2):
+        workspace.decide(case, Act.APPROVE, reading.number, "rev")
+        link.send()
+        assert [data.get("PreliminaryFlag") for data in pacs.results("still2")] == [None, "FINAL"]
+        reading = submit(workspace, case.id, mask)
+    monkeypatch.setenv(address.FOLDER, str(tmp_path))
+    status, _, error = lungseg("serve", f"{pacs.url}/dicom-web", "--folder", tmp_path, "--send", "flagged")
+    assert status == 1 and "any of read,disputed,approved, got 'flagged'" in error
 
 
 def test_a_label_made_while_the_pacs_is_down_is_kept_and_sent_later_once(pacs, tmp_path, monkeypatch):
@@ -159,8 +183,8 @@ def test_a_label_made_while_the_pacs_is_down_is_kept_and_sent_later_once(pacs, t
         workspace.refresh()
         with pytest.raises(UnavailableError, match="does not answer"):
             workspace.cases.get(absent)
-        assert CaseQueue(workspace).next_case("random").id == cached
-        workspace.submit(case, Mask(sonogram(0)[1].voxels, workspace.cases.image(case).geometry), FINAL, "reader", {})
+        assert CaseQueue(workspace).next_case("random", "reader").id == cached
+        submit(workspace, cached, Mask(sonogram(0)[1].voxels, workspace.cases.image(case).geometry))
         link.send()
         assert any("1 labels wait" in problem for problem in link.problems())
     finally:

@@ -19,9 +19,9 @@ from lungseg_app.retraining.plan import make_plan
 from lungseg_app.retraining.run import retrain
 from lungseg_app.retraining.verdict import Validation, Verdict
 from lungseg_app.store import training_status
-from lungseg_app.store.labels import FINAL
 from lungseg_app.training.trainer import Recipe
 from tests.support.images import drawn_wider, labelled_folder, phantom, shipped, sonogram
+from tests.support.labels import proposed, submit
 from tests.support.marks import not_yet
 from tests.support.server import wait_for
 
@@ -43,9 +43,9 @@ def test_ten_corrections_make_a_version_that_goes_live_and_the_next_run_favours_
 
     accepted, redrawn, *others = learnt = list(card.data[tmp_path.name]["labels"])
     for name, change in ((accepted, np.copy), (redrawn, np.zeros_like)):
-        case = workspace.cases.get(name)
-        proposal = workspace.proposals.make(case).mask
-        workspace.submit(case, Mask(change(proposal.voxels), proposal.geometry), FINAL, "reader", {})
+        proposal, mask = proposed(workspace, name)
+        mask = Mask(change(mask.voxels), mask.geometry)
+        submit(workspace, name, mask, "rev", "reviewer", started_from=proposal.number, approves=True)
     plan = make_plan(workspace, "brn", workspace.dataset(), card, 1)
     assert plan.new == {accepted: 1, redrawn: 4} and set(plan.replayed) == set(others)
     assert len(plan.validated) == 10 - len(learnt) and not set(plan.validated) & set(learnt)

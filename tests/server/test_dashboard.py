@@ -51,8 +51,10 @@ def test_proposals_are_made_unasked_and_cases_are_shown_as_text_with_a_way_into_
     expect(page.locator("#progress")).to_contain_text("20 of 20", timeout=180_000)
     assert proposal_versions(server) == {0}
     expect(page.locator("#problems")).to_contain_text("broken.nii.gz")
-    page.get_by_role("button", name="Next page").click()
-    expect(page.locator("#count")).to_have_text("19 to 20 of 20")
+    for name, expected in (("Next page", "19 to 20 of 20"), ("Previous", "1 to 18 of 20")):
+        page.get_by_role("button", name=name).evaluate("button => [button.click(), button.click()]")
+        expect(page.locator("#count")).to_have_text(expected)
+    expect(page.locator("#message")).to_be_hidden()
     page.get_by_label("Search cases").fill("onerror")
     expect(page.locator("#cases li")).to_have_count(1)
     link = page.get_by_role("link", name=MARKUP)
@@ -67,13 +69,24 @@ def test_a_correction_shows_in_the_progress_the_agreement_and_the_history(server
         submit(server, 0, tmp_path, wider)
     expected = dice(read_mask(tmp_path / proposal, sonogram(0)[0]).voxels, drawn_wider(*sonogram(0))[1].voxels)
     expect(page.locator("#agreement")).to_contain_text(f"v0: {expected:.3f} over 1")
-    expect(page.locator("#annotators")).to_contain_text("user-xyz01")
-    page.get_by_label("Search cases").fill("submitted")
-    expect(page.locator("#cases li")).to_have_text(["f0ultrasound, submitted by user-xyzHistoryReport"])
+    expect(page.locator("#annotators")).to_contain_text("local01")
+    page.get_by_label("Search cases").fill("read")
+    expect(page.locator("#cases li")).to_have_text(["f0ultrasound, read by localHistoryReport"])
     page.get_by_role("button", name="History").click()
     page.get_by_role("button", name="Restore").click()
-    expect(page.locator("#history tr")).to_have_count(4)
+    expect(page.locator("#readings tr")).to_have_count(4)
     page.get_by_role("button", name="Close").click()
+
+
+def test_a_server_that_never_answers_is_noticed(server, page):
+    other = page.context.new_page()
+    other.clock.install()
+    other.route("**/dashboard/summary*", lambda _route: None)
+    with other.expect_request("**/dashboard/summary*"):
+        other.goto(server.url)
+    other.clock.fast_forward(21_000)
+    expect(other.get_by_role("alert")).to_have_text("The server does not answer.")
+    other.close()
 
 
 def test_a_run_can_be_started_watched_and_stopped(server, page, tmp_path):

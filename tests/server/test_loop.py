@@ -6,14 +6,12 @@ import numpy as np
 import pytest
 from scipy import ndimage
 from scipy.spatial import KDTree
-from scipy.spatial.transform import Rotation
 
-from lungseg_app.imaging import Geometry, Image, Mask, Modality
 from lungseg_app.imaging.dicom_writer import write_series
 from lungseg_app.imaging.files import write_image
 from lungseg_app.imaging.labels import read_mask
 from lungseg_app.store.folder import discover
-from tests.support.images import dice, phantom, sonogram, world_points
+from tests.support.images import dice, restored, sonogram, world_points
 from tests.support.marks import not_yet
 from tests.support.server import serving
 from tests.support.slicer_scene import SlicerScene
@@ -28,16 +26,6 @@ class Retrained:
 
     def gain(self, judged=lambda marked, _edited: marked):
         return np.mean([dice(judged(new, edited), edited) - dice(old, edited) for old, edited, new in self.cases])
-
-
-def restored(seed, move, columns, degrees):
-    """A phantom stored in another order, and turned in the scanner. ``columns`` is ``move`` for the affine."""
-    image, truth = phantom(seed=seed)
-    affine = image.geometry.affine @ columns
-    affine[:3] = Rotation.from_euler("xyz", degrees, degrees=True).as_matrix() @ affine[:3]
-    affine[:3, 3] = (-140, 85.5, -310)
-    geometry = Geometry(move(image.voxels).shape, affine)
-    return Image(move(image.voxels), geometry, Modality.CT), Mask(move(truth.voxels), geometry)
 
 
 def write_cases(folder):

@@ -1,5 +1,8 @@
 """The lung mode in a real browser, against the real server."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -12,8 +15,8 @@ from lungseg_app.imaging.files import write_image
 from lungseg_app.imaging.labels import read_mask
 from lungseg_app.store.folder import discover
 from tests.support.browser import Viewer, chromium
-from tests.support.images import dice, largest_part, phantom, sonogram
-from tests.support.server import serving
+from tests.support.images import dice, largest_part, phantom, restored, sonogram
+from tests.support.server import serving, wait_for
 
 
 def scan(seed, descending=False, degrees=(0, 0, 0)):
@@ -33,6 +36,13 @@ CASES = {
     "still": lambda: sonogram(0),
     "cine": lambda: sonogram(1, frames=6),
 }
+STORED_OTHERWISE = {
+    "RAS": lambda: restored(1, lambda voxels: voxels[:, ::-1, ::-1], np.diag([1, -1, -1, 1]), (0, 0, 0)),
+    "sagittal": lambda: restored(
+        2, lambda voxels: voxels[:, ::-1].T, np.diag([1, -1, 1, 1])[:, [2, 1, 0, 3]], (0, 0, 0)
+    ),
+    "numbered": lambda: phantom(seed=3),
+}
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -43,10 +53,14 @@ def server(tmp_path_factory):
     for name, ending in (("ascending", ".nii.gz"), ("descending", ".nrrd"), ("still", ".png"), ("cine", ".nrrd")):
         write_image(CASES[name]()[0], folder / f"{name}{ending}")
     write_series(CASES["oblique"]()[0], folder / "oblique", "P")
-    for seed, name in enumerate(("spare", "other", MARKUP), 2):
+    for seed, name in enumerate(("spare", "other", MARKUP, "hasty", "patient"), 2):
         write_image(sonogram(seed)[0], folder / f"{name}.png")
     for name, descending in (("mpr-up", False), ("mpr-down", True)):
         write_image(scan(4 + descending, descending)[0], folder / f"{name}.nrrd")
+    write_image(STORED_OTHERWISE["RAS"]()[0], folder / "RAS.nii.gz")
+    write_image(STORED_OTHERWISE["sagittal"]()[0], folder / "sagittal.nrrd")
+    image, _ = STORED_OTHERWISE["numbered"]()
+    write_series(replace(image, instance_numbers=tuple(140 - np.arange(len(image.voxels)))), folder / "numbered", "N")
     image, _ = phantom()
     write_image(Image(image.voxels + 1024, image.geometry, Modality.CT), folder / "unscaled.nrrd")
     with serving(folder) as running:
@@ -146,6 +160,8 @@ def test_clicks_and_strokes_land_in_the_same_place_in_mpr(viewer, server, case, 
     coronal = {"geometry": image.geometry, "viewport": "mpr-coronal"}
     viewer.lesions.first.click()
     lit = viewer.outline_pixels("mpr-coronal")
+    [number] = re.findall(r"slice (\d+)", viewer.lesions.first.inner_text())
+    assert re.findall(r"Slice (\d+)", "".join(viewer.page.locator(".viewport-wrapper").all_inner_texts())) == [number]
     viewer.press("d")
     viewer.stroke(centre, **coronal)
     assert not viewer.mask(proposal.shape)[window][largest].any() and viewer.outline_pixels("mpr-coronal") < lit - 20
@@ -157,7 +173,7 @@ def test_clicks_and_strokes_land_in_the_same_place_in_mpr(viewer, server, case, 
     assert np.array_equal(stored(server, case), painted)
 
 
-def test_the_list_jumps_to_a_lesion_and_deletes_it(viewer):
+def test_the_list_jumps_to_a_lesion_and_deletes_it_and_no_other(viewer):
     viewer.open("ascending")
     viewer.press("g")
     shape = phantom()[1].voxels.shape
@@ -172,6 +188,16 @@ def test_the_list_jumps_to_a_lesion_and_deletes_it(viewer):
     viewer.page.get_by_title(f"Delete lesion {count}").click()
     expect(viewer.lesions).to_have_count(count - 1)
     assert viewer.mask(shape).sum() == before.sum() - smallest.sum()
+    viewer.press("Meta+z")
+    assert np.array_equal(viewer.mask(shape), before)
+
+    # The list is drawn again between the two clicks of a double one.
+    viewer.page.get_by_title("Delete lesion 1").hover()
+    for clicks in (1, 2):
+        viewer.page.mouse.down(click_count=clicks)
+        viewer.page.mouse.up(click_count=clicks)
+        viewer.settled()
+    assert viewer.lesions.count() == len(parts(viewer.mask(shape))) == count - 1
 
 
 def test_edits_survive_a_failed_submit_and_leaving_asks_first(viewer, server):
@@ -185,7 +211,7 @@ def test_edits_survive_a_failed_submit_and_leaving_asks_first(viewer, server):
     viewer.stroke(*row_in_the_open(viewer.mask(shape), 0))
     edited = viewer.mask(shape)
 
-    page.route("**/submit", lambda route: route.abort())
+    page.route("**/submit*", lambda route: route.abort())
     viewer.press("s")
     expect(page.get_by_text("The server does not answer")).to_be_visible()
     page.on("dialog", lambda dialog: (asked.append(dialog.type), dialog.dismiss()))
@@ -196,14 +222,17 @@ def test_edits_survive_a_failed_submit_and_leaving_asks_first(viewer, server):
         page.wait_for_timeout(1000)
     assert asked == ["confirm"] * 3 + ["beforeunload"] and "/lung" in page.url
     assert np.array_equal(viewer.mask(shape), edited)
-    page.unroute("**/submit")
+    page.unroute("**/submit*")
     viewer.press("s")
     assert np.array_equal(stored(server, "spare"), edited)
 
 
-def test_no_lesion_is_saved_and_next_and_skip_move_on(viewer, server):
+def test_no_lesion_asks_first_and_next_skip_and_back_all_open_a_case(viewer, server):
     viewer.open("other")
-    viewer.press("x")
+    proposal = viewer.mask(shape := sonogram(3)[1].voxels.shape)
+    assert "What is marked will be cleared" in viewer.answering("x", accept=False)
+    assert np.array_equal(viewer.mask(shape), proposal) and not list(server.studies.glob("labels/final/other.*"))
+    viewer.answering("x", accept=True)
     assert not stored(server, "other").any()
     seen = [viewer.page.url]
     for key in "nk":
@@ -212,11 +241,90 @@ def test_no_lesion_is_saved_and_next_and_skip_move_on(viewer, server):
         viewer.settled()
         seen.append(viewer.page.url)
     assert len(set(seen)) == 3
+    # The earlier case comes back from the browser's cache, and works.
+    viewer.page.evaluate("history.back()")
+    wait_for(lambda: viewer.page.wait_for_timeout(200) or viewer.page.url == seen[1], 40, "the earlier page")
+    viewer.settled()
+    with viewer.page.expect_response("**/segment*"):
+        viewer.press("g")
 
 
-def test_the_servers_message_is_shown_and_names_stay_text(viewer):
+def test_a_failed_proposal_stays_on_screen_and_cannot_be_submitted_as_healthy(viewer, server):
+    viewer.page.clock.install()
     viewer.open("unscaled")
-    expect(viewer.page.get_by_text("not in Hounsfield units")).to_be_visible()
+    viewer.page.clock.fast_forward(60_000)
+    viewer.press("s")
+    expect(viewer.notices).to_contain_text("not in Hounsfield units")
+    expect(viewer.notices).to_contain_text("Nothing was submitted")
+    expect(viewer.page.locator("#lungseg-lesions")).to_have_text("No proposal")
+    assert not list(server.studies.glob("labels/final/unscaled.*"))
+    viewer.answering("x", accept=True)
+    assert not stored(server, "unscaled").any()
+
+
+def test_nothing_unseen_or_unfinished_is_submitted(viewer, server):
+    page, held, shape = viewer.page, [], sonogram(5)[1].voxels.shape
+    page.route("**/segment*", lambda route: held.append(route))  # noqa: PLW0108 - Playwright takes no built-in
+    page.goto(viewer.address("hasty"))
+    wait_for(lambda: page.wait_for_timeout(100) or held, 60, "the request for a proposal")
+    page.keyboard.press("s")
+    expect(page.locator("#lungseg-lesions")).to_have_text("")
+    held[0].continue_()
+    viewer.settled()
+    page.wait_for_timeout(500)
+    assert viewer.status.inner_text() == "Not submitted" and not list(server.studies.glob("labels/final/hasty.*"))
+
+    viewer.press("b")
+    spot, _ = row_in_the_open(viewer.mask(shape), 0)
+    page.mouse.click(*viewer.at(spot))
+    page.keyboard.press("s")
+    expect(viewer.status).to_have_text("Submitted")
+    assert stored(server, "hasty")[spot]
+
+
+def test_a_silent_server_holds_nothing_up_for_good_and_the_list_says_when_it_is_out_of_date(viewer):
+    page, shape = viewer.page, sonogram(6)[1].voxels.shape
+    page.clock.install()
+    viewer.open("patient")
+    first, last = row_in_the_open(viewer.mask(shape), 0)
+    page.route("**/click*", lambda _route: None)
+    viewer.press("a")
+    with page.expect_request("**/click*"):
+        page.mouse.click(*viewer.at(first))
+    page.clock.fast_forward(21_000)
+    expect(viewer.notices).to_contain_text("The server does not answer. Your edits are still here; try again.")
+
+    page.route("**/click*", lambda route: route.abort())
+    viewer.press("b")
+    viewer.stroke(first, last)
+    expect(page.locator("#lungseg-lesions")).to_contain_text("Out of date")
+    page.unroute("**/click*")
+    expect(viewer.lesions).to_have_count(len(parts(viewer.mask(shape))))
+
+
+@pytest.mark.parametrize("case", STORED_OTHERWISE)
+def test_anatomy_is_the_right_way_up_and_a_slice_has_one_number_however_a_file_is_stored(viewer, server, case):
+    image, truth = STORED_OTHERWISE[case]()
+    viewer.open(case)
+    [lesion, *_] = server.call("POST", f"/infer/auto?image={case}&output=json").json()["lesions"]
+    index = np.array([lesion[axis] for axis in "kji"])
+    number = {"RAS": index[0] + 1, "sagittal": index[2] + 1, "numbered": 140 - index[0]}[case]
+    assert lesion["slice"] == number and f"in slice {number}<" in server.call("GET", f"/report?image={case}").text
+    expect(viewer.page.locator(".viewport-wrapper")).to_contain_text(f"Slice {number}")
+    expect(viewer.lesions.first).to_contain_text(f"slice {number},")
+
+    # The patient's left is on the right of the screen, and the spine below.
+    here = image.geometry.to_world(index)
+    x, y = np.array([viewer.at(image.geometry.to_index(here + step), image.geometry) for step in np.eye(3) * 20]).T
+    assert x[0] > x[2] + 10 and y[1] > y[2] + 10
+    viewer.press("d")
+    viewer.stroke(index, geometry=image.geometry)
+    viewer.press("s")
+    kept = stored(server, case)
+    assert not kept[tuple(index)] and len(parts(kept)) == 2 and truth.voxels[kept].mean() > 0.75
+
+
+def test_names_stay_text(viewer):
     viewer.open(MARKUP)
     expect(viewer.page.locator("#lungseg-status").locator("..")).to_contain_text(MARKUP)
     assert not viewer.page.locator("img[src=x]").count()

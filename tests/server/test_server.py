@@ -204,5 +204,6 @@ def test_a_label_for_an_image_that_was_replaced_meanwhile_is_refused(server, tmp
     def submit():
         return server.call("PUT", "/datastore/label?image=swapped", files={"label": file_of(tmp_path, "m.png", truth)})
 
+    assert server.call("GET", "/datastore/image/info?image=swapped").json()["path"]
     assert submit().status_code == 409 and "replaced after you opened it" in submit().text
     assert server.call("GET", "/datastore/image?image=swapped").ok and submit().ok

@@ -120,7 +120,7 @@ def test_two_readers_labels_are_both_kept_with_their_agreement_and_can_be_restor
     write_image(sonogram(20)[0], server.studies / "shared.png")
     image, first = sonogram(20)
     second = Mask(np.roll(first.voxels, 5, axis=2), first.geometry)
-    assert call(server, "one", "POST", "/infer/auto?image=shared").ok
+    assert all(call(server, user, "POST", "/infer/auto?image=shared").ok for user in ("one", "two"))
     numbers = [
         submit(server, user, "shared", mask, tmp_path).json()["revision"]
         for user, mask in (("one", first), ("two", second))
@@ -131,7 +131,7 @@ def test_two_readers_labels_are_both_kept_with_their_agreement_and_can_be_restor
         return call(server, "one", "GET", "/datastore/label/history?label=shared").json()
 
     rows = history()["revisions"]
-    assert [(row["author"], row["state"]) for row in rows] == [("one", "earlier"), ("two", "current")]
+    assert [(row["author"], row["state"]) for row in rows] == [("one", "current"), ("two", "disputing")]
     assert all(row["proposal"] < numbers[0] and datetime.datetime.fromisoformat(row["time"]) for row in rows)
     assert history()["agreement"] == [
         {"readers": ["one", "two"], "dice": pytest.approx(dice(first.voxels, second.voxels))}
@@ -147,7 +147,12 @@ def test_two_readers_labels_are_both_kept_with_their_agreement_and_can_be_restor
     assert call(server, "reviewer", "POST", restore.format(rows[0]["proposal"])).status_code == 400
     assert call(server, "reviewer", "POST", restore.format(numbers[0])).ok
     assert np.array_equal(read_mask(server.studies / "labels/final/shared.png", image).voxels, first.voxels)
-    assert [row["state"] for row in history()["revisions"]] == ["earlier", "earlier", "withdrawal", "current"]
+    assert [(row["author"], row["act"], row["state"]) for row in history()["revisions"]] == [
+        ("one", "read", "current"),
+        ("two", "read", "earlier"),
+        ("reviewer", "withdrawn", "withdrawal"),
+        ("reviewer", "restored", "decision"),
+    ]
 
 
 def test_a_browser_swaps_the_address_for_a_cookie_and_submits_under_its_users_name(server):

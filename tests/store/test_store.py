@@ -2,36 +2,28 @@ import shutil
 import sqlite3
 import time
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pydicom
 import pytest
 
-from lungseg_app.errors import InputError, NotFoundError
+from lungseg_app.errors import InputError
 from lungseg_app.imaging import Mask
 from lungseg_app.imaging.dicom_writer import write_series
 from lungseg_app.imaging.files import write_image
 from lungseg_app.imaging.labels import read_mask, write_mask
-from lungseg_app.labelling import strategies
-from lungseg_app.labelling.presegmenting import Presegmenter
-from lungseg_app.labelling.queue import CaseQueue
+from lungseg_app.labelling.notices import described
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.models.weights import SHIPPED
 from lungseg_app.store.folder import discover
-from lungseg_app.store.labels import FINAL, PROPOSAL
 from lungseg_app.store.mirror import Mirror
+from lungseg_app.store.revisions import Act
 from lungseg_app.store.table import Row, read_table
 from lungseg_app.store.users import Users, cookie_for
 from tests.support.images import awkward_grid, ell, noise_ct, sonogram
+from tests.support.labels import opened, submit
 
 GRID = awkward_grid()
-
-
-def opened(folder):
-    workspace = Workspace(folder)
-    workspace.refresh()
-    return workspace
 
 
 def shifted(steps):
@@ -39,12 +31,11 @@ def shifted(steps):
 
 
 def current(workspace, name="a"):
-    case = workspace.cases.get(name)
-    return workspace.labels.mask(case, workspace.labels.get(case, FINAL)).voxels
+    return workspace.label(workspace.cases.get(name)).voxels
 
 
 def save(workspace, mask, name="a"):
-    return workspace.submit(workspace.cases.get(name), mask, FINAL, "tester", {})
+    return submit(workspace, name, mask)
 
 
 @pytest.fixture
@@ -56,22 +47,21 @@ def folder(tmp_path):
 
 def test_every_revision_stays_and_none_can_be_changed(folder):
     workspace = opened(folder)
-    for steps in range(3):
-        save(workspace, shifted(steps))
-    workspace.withdraw(workspace.cases.get("a"), FINAL, "tester")
+    *_, last = (save(workspace, shifted(steps)) for steps in range(3))
+    workspace.decide(workspace.cases.get("a"), Act.WITHDRAW, last.number, "tester")
     workspace = opened(folder)
     case = workspace.cases.get("a")
     *kept, withdrawal = workspace.labels.history(case)
     assert [workspace.labels.mask(case, r).digest() for r in kept] == [shifted(n).digest() for n in range(3)]
     assert (
-        withdrawal.mask is None and not workspace.labels.current(case) and not list((folder / "labels/final").iterdir())
+        withdrawal.act is Act.WITHDRAW and not workspace.label(case) and not list((folder / "labels/final").iterdir())
     )
     for statement in ("DELETE FROM revisions", "UPDATE revisions SET author = ''"):
         with pytest.raises(sqlite3.IntegrityError, match="only added"):
             workspace.database.run(statement)
 
 
-def test_a_mask_put_in_labels_final_becomes_a_revision_before_it_is_written_over(folder):
+def test_a_mask_put_in_labels_final_becomes_a_reading_before_it_is_written_over(folder):
     workspace = opened(folder)
     write_mask(shifted(1), folder / "labels/final/a.nrrd")
     save(workspace, shifted(2))
@@ -79,8 +69,23 @@ def test_a_mask_put_in_labels_final_becomes_a_revision_before_it_is_written_over
     assert [workspace.labels.mask(case, r).digest() for r in workspace.labels.history(case)] == [
         shifted(n).digest() for n in (1, 2)
     ]
+    # The reader had not seen the file's mask, so theirs does not replace it.
     [mirror] = (folder / "labels/final").iterdir()
-    assert mirror.name == "a.nrrd" and np.array_equal(read_mask(mirror, noise_ct(GRID)).voxels, shifted(2).voxels)
+    assert mirror.name == "a.nrrd" and np.array_equal(read_mask(mirror, noise_ct(GRID)).voxels, shifted(1).voxels)
+    assert described(workspace.labels.standing(case)) == "read by folder, disputed by tester"
+    write_mask(shifted(2), mirror)
+    assert described(opened(folder).labels.standing(case)) == "read by folder"
+    assert np.array_equal(current(workspace), shifted(2).voxels)
+
+
+def test_a_mask_put_over_an_approved_label_is_kept_and_disputes_it(folder):
+    workspace = opened(folder)
+    workspace.decide(case := workspace.cases.get("a"), Act.APPROVE, save(workspace, shifted(1)).number, "rev")
+    write_mask(shifted(2), folder / "labels/final/a.nii.gz")
+    standing = opened(folder).labels.standing(case)
+    assert described(standing) == "read by tester, approved by rev, disputed by folder"
+    assert workspace.labels.mask(case, standing.rivals[0]).digest() == shifted(2).digest()
+    assert read_mask(folder / "labels/final/a.nii.gz", noise_ct(GRID)).digest() == shifted(1).digest()
 
 
 def test_an_unusable_mask_is_reported_and_never_destroyed(folder):
@@ -116,8 +121,7 @@ def test_a_replaced_image_does_not_inherit_the_label_and_gets_it_back_when_resto
     (folder / "labels/final/a.nii.gz").touch()
     workspace.refresh()
     assert workspace.cases.get("a").download_name != name and not list((folder / "labels/final").iterdir())
-    with pytest.raises(NotFoundError):
-        current(workspace)
+    assert not workspace.label(workspace.cases.get("a"))
     write_image(noise_ct(GRID), folder / "a.nii.gz")
     assert np.array_equal(current(workspace), shifted(1).voxels)
 
@@ -159,36 +163,6 @@ def test_cases_are_found_below_the_folder_but_litter_and_labels_are_not(tmp_path
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("content")
     assert [source.id for source in discover(tmp_path).sources] == ["P01.visit1", "P01.visit2", "b"]
-
-
-def test_people_get_different_cases_until_a_lease_runs_out(tmp_path, monkeypatch):
-    for seed in range(4):
-        write_image(sonogram(seed)[0], tmp_path / f"{seed}.png")
-    workspace = opened(tmp_path)
-    case_queue, presegmenter = CaseQueue(workspace), Presegmenter(workspace)
-    assert presegmenter.work(presegmenter.pending()) == 4 and not presegmenter.pending()
-    order = [case_queue.next_case("uncertainty").id for _ in range(4)]
-    uncertainties = [workspace.proposals.make(workspace.cases.get(name)).uncertainty for name in order]
-    assert sorted(order) == list("0123") and uncertainties == sorted(set(uncertainties), reverse=True)
-    assert [case_queue.next_case("random").id for _ in range(2)] == order[:2]
-    monkeypatch.setattr(strategies, "LEASE_SECONDS", 0)
-    assert case_queue.next_case("uncertainty").id == order[0]
-    assert all(set(tags) == {PROPOSAL} for tags in workspace.labels.all_current().values())
-
-
-def test_of_a_clip_only_the_corrected_frames_are_trained_on(tmp_path):
-    image, _ = sonogram(1, frames=6)
-    (tmp_path / "studies").mkdir()
-    write_image(image, tmp_path / "studies/clip.nrrd")
-    workspace = opened(tmp_path / "studies")
-    case = workspace.cases.get("clip")
-    mask = Mask(workspace.proposals.make(case).mask.voxels.copy(), image.geometry)
-    for frame, expected in ((4, (4,)), (1, (1, 4))):
-        mask.voxels[frame, 100:110, 100:110] ^= True
-        workspace.submit(case, mask, FINAL, "tester", {})
-        _, label = opened(tmp_path / "studies").dataset().cases[0].read()
-        assert label.frames == expected and np.array_equal(label.voxels, mask.voxels)
-        assert len(list(workspace.models.named("brn").segmenter.examples(image, label))) == len(expected)
 
 
 @pytest.mark.parametrize(
@@ -275,17 +249,6 @@ def test_a_restart_reads_no_image_or_header_again(tmp_path, monkeypatch):
     assert [(case.id, case.source.patient) for case in opened(tmp_path).cases.all()] == [("chest", "P")]
 
 
-def test_a_skipped_case_goes_to_the_back(tmp_path, monkeypatch):
-    for seed in range(3):
-        write_image(sonogram(seed)[0], tmp_path / f"{seed}.png")
-    workspace = opened(tmp_path)
-    case_queue = CaseQueue(workspace)
-    workspace.cases.hand_out(workspace.cases.get("1"), skipped=True)
-    assert [case_queue.next_case("random").id for _ in range(3)][2] == "1"
-    monkeypatch.setattr(strategies, "LEASE_SECONDS", 0)
-    assert {case_queue.next_case("random").id for _ in range(20)} == {"0", "2"}
-
-
 def test_a_backup_restores_every_revision_version_and_user(folder, tmp_path_factory, lungseg):
     workspace = opened(folder)
     first = save(workspace, shifted(1))
@@ -302,18 +265,16 @@ def test_a_backup_restores_every_revision_version_and_user(folder, tmp_path_fact
     assert np.array_equal(current(restored), shifted(2).voxels) and restored.models.named("brn").version == 1
     assert Users(restored.database).holding(cookie_for(secret)).name == "reader"
     listing = lungseg("labels", elsewhere, "a", "--restore", first.number)[1].splitlines()
-    assert [line.split()[-1] for line in listing] == ["(earlier)", "(earlier)", "(current)"]
-    assert np.array_equal(current(restored), shifted(1).voxels)
-    assert lungseg("labels", elsewhere)[1] == "a: CT, submitted, by tester\n"
-
-
-def test_a_store_of_format_1_opens_whole(tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name("store-format-1.tar.gz"), tmp_path, filter="data")
-    workspace = opened(tmp_path)
-    case = workspace.cases.get("a")
-    assert [workspace.labels.mask(case, r).digest() for r in workspace.labels.history(case)] == [
-        shifted(n).digest() for n in (1, 2)
+    assert [line.split("  ")[-1] for line in listing] == [
+        "read by tester (current)",
+        "read by tester (earlier)",
+        f"{first.number} restored by command line",
     ]
-    assert np.array_equal(current(workspace), shifted(2).voxels) and not workspace.problems()
-    assert [(user.name, user.role) for user in Users(workspace.database).all()] == [("reader", "reviewer")]
-    assert CaseQueue(workspace).next_case("review") == case and workspace.cases.reopened()
+    assert np.array_equal(current(restored), shifted(1).voxels)
+    assert lungseg("labels", elsewhere)[1] == "a: CT, read by tester\n"
+
+
+@pytest.mark.parametrize("missing", ["", "NA", "n/a", "-", "None"])
+def test_a_missing_phantom_makes_no_phantom_of_patients(tmp_path, missing):
+    (tmp_path / "cases.csv").write_text(f"id,phantom\na,{missing}\nb, Lungman  1\n")
+    assert [row.phantom for row in read_table(tmp_path).values()] == [None, "Lungman 1"]

@@ -1,6 +1,7 @@
 """OHIF in headless Chromium, used as a reader uses it."""
 
 import io
+import re
 from contextlib import contextmanager
 
 import numpy as np
@@ -38,14 +39,17 @@ def chromium():
     path = program("chromium", "chromium")
     with sync_playwright() as playwright:
         flags = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--ignore-gpu-blocklist"]
-        browser = playwright.chromium.launch(executable_path=path, args=flags)
+        # Readers' browsers keep pages in their back/forward cache, which Playwright would turn off.
+        usual = ["--disable-back-forward-cache"]
+        browser = playwright.chromium.launch(executable_path=path, args=flags, ignore_default_args=usual)
         yield browser
         browser.close()
 
 
 class Viewer:
-    def __init__(self, browser, server, size=(1200, 700)):
-        self.server, self.errors, self.foreign = server, [], []
+    def __init__(self, browser, server, size=(1200, 700), prefix=""):
+        """``prefix`` is a user's, on a server that has some."""
+        self.server, self.errors, self.foreign, self.prefix = server, [], [], prefix
         self.page = browser.new_context(viewport=dict(zip(("width", "height"), size, strict=True))).new_page()
         self.page.set_default_timeout(40_000)
         self.page.on("pageerror", lambda error: self.errors.append(str(error)))
@@ -57,13 +61,20 @@ class Viewer:
         )
         self.status = self.page.locator("#lungseg-status")
         self.lesions = self.page.locator("#lungseg-lesions button[title^=Show]")
+        self.notices = self.page.locator("#lungseg-notices")
+        if prefix:
+            self.page.goto(server.url + prefix)
+
+    def address(self, case):
+        [study] = self.server.call("GET", f"{self.prefix}/dicomweb/studies", params={"PatientName": case}).json()
+        return f"{self.server.url}/ohif/lung?StudyInstanceUIDs={study['0020000D']['Value'][0]}"
 
     def open(self, case):
-        [study] = self.server.call("GET", "/dicomweb/studies", params={"PatientName": case}).json()
-        self.page.goto(f"{self.server.url}/ohif/lung?StudyInstanceUIDs={study['0020000D']['Value'][0]}")
+        self.page.goto(self.address(case))
         self.settled()
 
     def settled(self):
+        expect(self.status).to_be_visible()
         self.page.evaluate("() => new Promise((done) => setTimeout(done, 100))")
         expect(self.status).to_contain_text("ubmitted")
 
@@ -71,23 +82,32 @@ class Viewer:
         self.page.keyboard.press(key)
         self.settled()
 
+    def answering(self, key, accept):
+        """Presses a key that asks a question, and gives the question."""
+        asked = []
+        self.page.once("dialog", lambda d: (asked.append(d.message), d.accept() if accept else d.dismiss()))
+        self.press(key)
+        [question] = asked
+        return question
+
+    def at(self, index, geometry=None, viewport="default"):
+        """Where on the page a voxel of the slice shown is. With ``geometry``, by its place in the patient."""
+        world = geometry and geometry.to_world(index).tolist()
+        return self.page.evaluate(_ON_SCREEN, [viewport, list(map(int, index)), world])
+
     def mask(self, shape):
         voxels = np.zeros(shape, bool)
         voxels[tuple(np.array(self.page.evaluate(_MASK), int).reshape(-1, 3).T)] = True
         return voxels
 
     def slice_shown(self):
-        return self.page.evaluate(
-            "services.cornerstoneViewportService.getCornerstoneViewport('default').getCurrentImageIdIndex()"
-        )
+        shown = "services.cornerstoneViewportService.getCornerstoneViewport('default').getCurrentImageId()"
+        return sum(map(int, re.search(r"\.(\d+)/frames/(\d+)", self.page.evaluate(shown)).groups())) - 2
 
     def stroke(self, *indices, geometry=None, viewport="default"):
-        """Drag over voxels of the slice shown. With ``geometry`` they are found by their place in the patient."""
+        """Drag over voxels of the slice shown."""
         for number, index in enumerate(indices):
-            world = geometry and geometry.to_world(index).tolist()
-            self.page.mouse.move(
-                *self.page.evaluate(_ON_SCREEN, [viewport, list(map(int, index)), world]), steps=1 + 11 * number
-            )
+            self.page.mouse.move(*self.at(index, geometry, viewport), steps=1 + 11 * number)
             if not number:
                 self.page.mouse.down()
         self.page.mouse.up()

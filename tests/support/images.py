@@ -90,6 +90,16 @@ def labelled_folder(folder, cases):
     return folder
 
 
+def restored(seed, move, columns, degrees):
+    """A phantom stored in another order, and turned in the scanner. ``columns`` is ``move`` for the affine."""
+    image, truth = phantom(seed=seed)
+    affine = image.geometry.affine @ columns
+    affine[:3] = Rotation.from_euler("xyz", degrees, degrees=True).as_matrix() @ affine[:3]
+    affine[:3, 3] = (-140, 85.5, -310)
+    geometry = Geometry(move(image.voxels).shape, affine)
+    return Image(move(image.voxels), geometry, Modality.CT), Mask(move(truth.voxels), geometry)
+
+
 def drawn_wider(image, mask):
     """As a reader would who always leaves a margin."""
     return image, Mask(ndimage.maximum_filter(mask.voxels, (1, 11, 11)), mask.geometry)

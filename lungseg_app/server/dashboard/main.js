@@ -1,17 +1,19 @@
 // The dashboard asks the server for its state every two seconds.
 import { inViewer, showCases, turnPage } from './cases.js';
 import { agreement, model, training } from './models.js';
-import { $, SILENT, acting, call, element, note, say, show, table } from './page.js';
+import { $, acting, element, note, say, show, table } from './page.js';
+import { SILENT, SLOW, call } from './server.js';
 
 let savedAfter;
 
 function progress(rows) {
-  const cells = ({ modality, cases, submitted, ready }) => [
+  const cells = ({ modality, cases, submitted, approved, disputed, flagged, ready }) => [
     modality,
     [element('progress', [], { value: submitted, max: cases || 1 }), ` ${submitted} of ${cases}`],
+    ...[approved, disputed, flagged].map(String),
     `${ready} of ${cases - submitted}`,
   ];
-  return table(['Modality', 'Submitted', 'Proposals ready'], rows.map(cells));
+  return table(['Modality', 'Labelled', 'Approved', 'Disputed', 'Flagged', 'Proposals ready'], rows.map(cells));
 }
 
 function annotators(rows) {
@@ -24,7 +26,7 @@ async function refresh() {
   const [admin, busy] = [state.role === 'admin', state.training?.state === 'RUNNING'];
   if ($('#message').textContent === SILENT) say('');
   $('#name').textContent = state.name;
-  $('#user').textContent = state.user && `${state.user}, ${state.role}`;
+  $('#user').textContent = `${state.user}, ${state.role}`;
   show('#agreement', state.agreement, (series) => Object.entries(series).map(agreement));
   show('#progress', state.progress, progress);
   show('#annotators', state.annotators, annotators);
@@ -35,14 +37,15 @@ async function refresh() {
   $('#unusable').hidden = !state.problems?.length;
   $('#automatic').hidden = !admin;
   if (savedAfter !== state.automatic) $('#after').value = savedAfter = state.automatic;
-  await showCases(state.role !== 'annotator');
+  await showCases();
 }
 
 async function open(review) {
   const modality = $('#modality').value;
-  const { study } = await call('POST', '/dashboard/next', { review, ...(modality && { modality }) });
-  if (study) window.location.href = inViewer(study);
-  else say(review ? 'No label has been submitted.' : 'No case is waiting.');
+  const query = { review, ...(modality && { modality }) };
+  const { study, message } = await call('POST', '/dashboard/next', { query, seconds: SLOW });
+  if (study) window.location.href = inViewer(study, review ? { review } : {});
+  else say(message);
 }
 
 // The viewer's Next case keeps to the same modality.
@@ -51,7 +54,7 @@ $('#modality').onchange = () => (window.localStorage.lungsegModality = $('#modal
 $('#next').onclick = acting(() => open(false));
 $('#review').onclick = acting(() => open(true));
 $('#automatic').onsubmit = acting(async () => {
-  const { after } = await call('PUT', '/train/automatic', { after: $('#after').value });
+  const { after } = await call('PUT', '/train/automatic', { query: { after: $('#after').value } });
   say(after ? `A model is now retrained after ${after} new labels.` : 'Automatic retraining is off.');
 });
 $('#search').oninput = acting(async () => turnPage(0));

@@ -1,6 +1,7 @@
 // Agreement, versions and the training run.
 import { chart } from './chart.js';
-import { button, call, element, note, table, when } from './page.js';
+import { button, element, note, table, when } from './page.js';
+import { call } from './server.js';
 
 const mean = (points) => points.reduce((sum, { dice }) => sum + dice, 0) / points.length;
 
@@ -47,7 +48,7 @@ export function model({ name, modality, new_labels: fresh, versions }, admin, bu
       [verdict, ...(created ? [note(when(1000 * created) + (parent === null ? '' : `, from v${parent}`))] : [])],
       admin &&
         state !== 'live' &&
-        button('Promote', () => call('POST', `/versions/${name}/promote`, { version: number })),
+        button('Promote', () => call('POST', `/versions/${name}/promote`, { query: { version: number } })),
     ]);
   const buttons = [
     button('Retrain', () => call('POST', `/train/${name}`), { className: 'main', disabled: busy }),

@@ -1,4 +1,4 @@
-// Building the page and calling the server. Text is only ever set as text.
+// Building the page. Text is only ever set as text.
 export const $ = (selector) => document.querySelector(selector);
 
 export function element(tag, children = [], properties = {}) {
@@ -21,18 +21,6 @@ export function table(header, rows) {
 
 export function say(text) {
   Object.assign($('#message'), { textContent: text, hidden: !text });
-}
-
-export const SILENT = 'The server does not answer.';
-
-export async function call(method, path, query = {}) {
-  const reply = await fetch(`${path}?${new URLSearchParams(query)}`, { method }).catch(() => {
-    throw new Error(SILENT);
-  });
-  const body = await reply.json().catch(() => ({}));
-  if (!reply.ok)
-    throw new Error(typeof body.detail === 'string' ? body.detail : `The server answered ${reply.status}.`);
-  return body;
 }
 
 // A handler that shows what went wrong, and has the page look at the server again.

@@ -9,11 +9,22 @@ export const TOOLS = [
 ];
 
 export const ACTIONS = {
-  undo: { label: 'Undo', key: 'ctrl+z', icon: 'prev-arrow', run: () => session.step(-1) },
-  redo: { label: 'Redo', key: 'ctrl+y', icon: 'next-arrow', run: () => session.step(1) },
+  undo: { label: 'Undo', key: 'ctrl+z', also: ['command+z'], icon: 'prev-arrow', run: () => session.step(-1) },
+  redo: {
+    label: 'Redo',
+    key: 'ctrl+y',
+    also: ['ctrl+shift+z', 'command+shift+z', 'command+y'],
+    icon: 'next-arrow',
+    run: () => session.step(1),
+  },
   segment: { label: 'Segment', key: 'g', run: () => session.segment() },
   submit: { label: 'Submit', key: 's', run: () => session.submit() },
-  noLesion: { label: 'No lesion', key: 'x', run: () => session.submit(true) },
+  noLesion: { label: 'No lesion', key: 'x', run: () => session.submitNoLesion() },
+  confirm: { label: 'Confirm frame', key: 'c', run: () => session.confirm({ advance: true }) },
+  uncheck: { label: 'Uncheck', key: 'u', run: () => session.confirm({ checked: false }) },
+  readings: { label: 'Readings and history', key: 'o', run: () => session.compare() },
+  approve: { label: 'Approve', key: 'p', run: () => session.approve() },
+  flag: { label: 'Flag', key: 'f', run: () => session.compare(true) },
   skip: { label: 'Skip', key: 'k', run: () => session.next(true) },
   next: { label: 'Next case', key: 'n', run: () => session.next() },
   smaller: { label: 'Smaller brush', key: '[', run: () => session.setBrush(session.brush / 1.3) },

@@ -9,6 +9,12 @@ function isBlank({ buffer, byteOffset, byteLength }) {
   return true;
 }
 
+// The server's place for a slice or frame. OHIF stacks by the slices' own numbers, which may run the other way.
+export function positionOf(imageId) {
+  const [, instance, frame] = imageId.match(/\.(\d+)\/frames\/(\d+)/);
+  return Number(instance) + Number(frame) - 2;
+}
+
 export class Labelmap {
   static async create(services, displaySet, name) {
     const segments = { 1: { segmentIndex: 1, label: name, active: true } };
@@ -17,7 +23,10 @@ export class Labelmap {
       label: name,
       segments,
     });
-    return new Labelmap(services, displaySet.imageIds);
+    return new Labelmap(
+      services,
+      displaySet.imageIds.toSorted((a, b) => positionOf(a) - positionOf(b)),
+    );
   }
 
   constructor(services, imageIds) {
@@ -28,6 +37,7 @@ export class Labelmap {
       own.map((id) => cornerstone.cache.getImage(id)).map((image) => [image.referencedImageId, image]),
     );
     this.images = imageIds.map((id) => images.get(id));
+    this.count = imageIds.length;
     this.columns = this.images[0].columns;
     this.area = this.columns * this.images[0].rows;
   }
@@ -90,13 +100,19 @@ export class Labelmap {
     return [i, j, this.imageIds.indexOf(isStack ? viewport.getCurrentImageId() : viewport.getImageIds()[k])];
   }
 
-  jumpTo([i, j, k]) {
+  frameShown() {
+    const { cornerstoneViewportService: viewports, viewportGridService: grid } = this.services;
+    const imageId = viewports.getCornerstoneViewport(grid.getActiveViewportId())?.getCurrentImageId();
+    return imageId ? positionOf(imageId) : 0;
+  }
+
+  async jumpTo([i, j, k]) {
     const { cornerstoneViewportService } = this.services;
     for (const id of cornerstoneViewportService.getViewportIds()) {
       const viewport = cornerstoneViewportService.getCornerstoneViewport(id);
       if (viewport?.type === cornerstone.Enums.ViewportType.STACK) {
         const imageIndex = viewport.getImageIds().indexOf(this.imageIds[k]);
-        cornerstone.utilities.jumpToSlice(viewport.element, { imageIndex });
+        await cornerstone.utilities.jumpToSlice(viewport.element, { imageIndex });
       } else if (viewport?.type === cornerstone.Enums.ViewportType.ORTHOGRAPHIC) {
         const slice = viewport.getImageIds().indexOf(this.imageIds[k]);
         viewport.jumpToWorld(viewport.getImageData().imageData.indexToWorld([i, j, slice]));

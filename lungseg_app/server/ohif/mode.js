@@ -1,6 +1,7 @@
 // The lung mode: OHIF's segmentation mode with our tools, panel and hotkeys.
 import { ACTIONS, TOOLS } from './actions.js';
-import { session } from './session.js';
+import { positionOf } from './labelmap.js';
+import { BRUSHES, session } from './session.js';
 
 const GROUPS = ['default', 'mpr'];
 const activate = (toolName) => ({
@@ -26,31 +27,65 @@ function addClickTools(toolGroupService) {
 }
 
 function watchMouse() {
-  let held = false;
   let timer;
   // OHIF's brush does not say when a stroke has ended, and paints a single dab some time after the button is up.
   const noteSoon = () => {
     clearTimeout(timer);
-    timer = setTimeout(() => held || session.notePainting(), 60);
+    timer = setTimeout(() => session.painting || session.notePainting(), 60);
   };
   const down = (event) => {
-    held = true;
     const element = event.button === 0 && session.labelmap && event.target.closest?.('[data-viewport-uid]');
     if (!element) return;
     const { viewport } = cornerstone.getEnabledElement(element);
-    const inside = CLICK_TOOLS[session.services.toolGroupService.getActiveToolForViewport(viewport.id)];
-    if (inside === undefined) return;
+    const tool = session.services.toolGroupService.getActiveToolForViewport(viewport.id);
+    session.painting = BRUSHES.includes(tool);
+    if (!(tool in CLICK_TOOLS)) return;
     const { left, top } = element.getBoundingClientRect();
     const world = viewport.canvasToWorld([event.clientX - left, event.clientY - top]);
-    session.click(session.labelmap.indexAt(viewport, world), inside);
+    session.click(session.labelmap.indexAt(viewport, world), CLICK_TOOLS[tool]);
   };
   const up = () => {
-    held = false;
+    if (session.painting) Object.assign(session, { painting: false, paintedAt: performance.now() });
     noteSoon();
   };
   window.addEventListener('mousedown', down, true);
   window.addEventListener('mouseup', up, true);
   return noteSoon;
+}
+
+// In place of OHIF's counter, which also gives the position in the stack: one number, the same as in the report.
+function showSliceNumbers({ customizationService, cornerstoneViewportService }) {
+  const contentF = ({ viewportId, imageSliceData }) => {
+    const viewport = cornerstoneViewportService.getCornerstoneViewport(viewportId);
+    // A stack knows its place before its image has loaded. MPR has an image only in the plane of the slices.
+    const isStack = viewport?.type === cornerstone.Enums.ViewportType.STACK;
+    const imageId = isStack ? viewport.getImageIds()[imageSliceData.imageIndex] : viewport?.getCurrentImageId?.();
+    const instance = imageId && cornerstone.metaData.get('instance', imageId);
+    if (instance?.Modality === 'CT') return `Slice ${instance.InstanceNumber}`;
+    return instance?.NumberOfFrames > 1 ? `Frame ${positionOf(imageId) + 1} of ${instance.NumberOfFrames}` : null;
+  };
+  customizationService.addModeCustomizations([
+    { id: 'cornerstoneOverlayBottomRight', items: [{ id: 'Slice', contentF }] },
+  ]);
+}
+
+function hotkeys(stock) {
+  const own = [
+    ...TOOLS.map(({ id, label, key }) => ({ ...activate(id), label, keys: [key] })),
+    ...Object.entries(ACTIONS).flatMap(([name, { label, key, also = [] }]) =>
+      [key, ...also].map((keys) => ({
+        commandName: `lungseg.${name}`,
+        commandOptions: { keys },
+        label,
+        keys: keys.split('+'),
+      })),
+    ),
+  ];
+  const taken = new Set(own.map(({ keys }) => String(keys)));
+  return [
+    ...stock.filter(({ keys }) => !taken.has(String(keys))),
+    ...own.map((each) => ({ ...each, isEditable: true })),
+  ];
 }
 
 function addButtons(toolbarService) {
@@ -72,6 +107,8 @@ function addButtons(toolbarService) {
 // These are in place before OHIF's router is, so they get to ask before it leaves.
 function guardEdits() {
   window.addEventListener('beforeunload', (event) => session.unsaved && event.preventDefault());
+  // A page that comes back from the browser's cache has a closed session, and its case may have changed.
+  window.addEventListener('pageshow', (event) => event.persisted && !session.unsaved && window.location.reload());
   const ask = (event) => {
     const stays = !session.mayLeave();
     if (stays) event.stopImmediatePropagation();
@@ -112,25 +149,14 @@ async function modeFactory({ modeConfiguration, loadModules }) {
         },
       },
     ],
-    hotkeys: {
-      name: 'lungseg-hotkeys',
-      hotkeys: [
-        ...base.hotkeys,
-        ...TOOLS.map(({ id, label, key }) => ({ ...activate(id), label, keys: [key], isEditable: true })),
-        ...Object.entries(ACTIONS).map(([name, { label, key }]) => ({
-          commandName: `lungseg.${name}`,
-          label,
-          keys: key.split('+'),
-          isEditable: true,
-        })),
-      ],
-    },
+    hotkeys: { name: 'lungseg-hotkeys', hotkeys: hotkeys(base.hotkeys) },
 
     onModeEnter(context) {
       base.onModeEnter(context);
       const { services } = context.servicesManager;
       addClickTools(services.toolGroupService);
       addButtons(services.toolbarService);
+      showSliceNumbers(services);
       let opened = false;
       const onImages = () => {
         if (opened) session.edit('', () => session.labelmap.showEverywhere());

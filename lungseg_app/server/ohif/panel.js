@@ -1,26 +1,10 @@
-// The side panel, as plain elements with OHIF's own classes. Text is only ever set as text.
+// The side panel.
 import { ACTIONS } from './actions.js';
+import { HEADING, button, element, row, shownIf } from './elements.js';
 import { session } from './session.js';
+import { createTimeline } from './timeline.js';
 
-const BUTTON = 'rounded px-2 h-[32px] text-[13px] text-white whitespace-nowrap';
-const HEADING = 'bg-secondary-dark text-aqua-pale px-2 py-1 text-[13px] mt-2';
-
-function element(tag, className, children = [], properties = {}) {
-  const made = Object.assign(document.createElement(tag), { className }, properties);
-  made.append(...[children].flat());
-  return made;
-}
-
-function button(name, colour = 'bg-customblue-30 hover:bg-customblue-50') {
-  const { label, key, run } = ACTIONS[name];
-  const hint = element('kbd', 'ml-2 text-[11px] opacity-50', key.toUpperCase());
-  // A focused button would be pressed again by the space bar, which resets the view.
-  const onclick = (event) => {
-    event.currentTarget.blur();
-    run();
-  };
-  return element('button', `${BUTTON} ${colour} flex-1`, [label, hint], { onclick });
-}
+const MAIN = 'bg-primary-main hover:bg-customblue-80';
 
 function slider(label, range, set) {
   const value = element('span', 'w-16 text-right');
@@ -28,24 +12,29 @@ function slider(label, range, set) {
   input.style.cssText = 'min-width: 0; appearance: auto; background: none; accent-color: #5acce6';
   input.oninput = () => set(Number(input.value));
   input.onchange = () => input.blur();
-  const row = element('label', 'flex items-center gap-2 px-2 pt-2', [element('span', 'w-20', label), input, value]);
+  const line = element('label', 'flex items-center gap-2 px-2 pt-2', [element('span', 'w-20', label), input, value]);
   const show = (position, text) => {
     input.value = position;
     value.textContent = text;
   };
-  return { row, show };
+  return { line, show };
 }
 
 function lesionRow(lesion) {
   const sureness = lesion.confidence === null ? '' : `${Math.round(100 * lesion.confidence)} %`;
   const size = `${lesion.diameter.toFixed(lesion.unit === 'mm' ? 1 : 0)} ${lesion.unit}`;
+  const place = session.labelmap.count > 1 && `${session.case.clip ? 'frame' : 'slice'} ${lesion.slice}`;
   const cells = [
     element('span', 'text-aqua-pale w-6 text-left', String(lesion.number)),
     element('span', 'flex-1 text-left', [size, lesion.texture ?? lesion.shape].filter(Boolean).join(', ')),
-    element('span', 'text-aqua-pale', sureness),
+    element('span', 'text-aqua-pale', [place, sureness].filter(Boolean).join(', ')),
   ];
-  const show = { title: `Show lesion ${lesion.number}`, onclick: () => session.jumpTo(lesion) };
-  const remove = { title: `Delete lesion ${lesion.number}`, onclick: () => session.remove(lesion) };
+  const show = { title: `Show lesion ${lesion.number}`, onclick: () => session.jumpTo(lesion.at) };
+  // The second click of a double one would land on the row that has moved up.
+  const remove = {
+    title: `Delete lesion ${lesion.number}`,
+    onclick: (event) => event.detail > 1 || session.remove(lesion),
+  };
   const figure = ([heading, value]) =>
     element('div', 'flex justify-between px-2 text-[12px]', [
       element('span', 'text-aqua-pale', heading),
@@ -60,11 +49,47 @@ function lesionRow(lesion) {
   ]);
 }
 
+function lesionRows() {
+  const { state, labelmap, awaited, failure, outOfDate } = session;
+  if (labelmap && state.lesions?.length) return state.lesions.map(lesionRow);
+  const unmeasured = outOfDate ? 'Out of date: the server does not answer. Trying again…' : 'Measuring…';
+  const empty = !labelmap || awaited ? '' : failure ? 'No proposal' : 'None marked';
+  return [element('li', 'px-2 py-2', state.lesions ? empty : unmeasured)];
+}
+
+const ADVICE = {
+  flagged: 'It has no label until the mask is changed.',
+  disputed: 'Press O to compare the readings.',
+};
+
+// What the reader must know. Each stays for as long as it holds.
+function notices() {
+  const { standing, failure, warning, problem } = session;
+  const held = standing?.held_by && `${standing.held_by} has this case open too.`;
+  const contested = standing?.state in ADVICE && `This case was ${standing.described}\n${ADVICE[standing.state]}`;
+  return [failure, problem, warning || contested, held].filter(Boolean).map((text) => {
+    const notice = element('div', 'mt-2 rounded px-2 py-1', text);
+    notice.style.cssText = 'background: #ffe9a8; color: #1c2733; overflow-wrap: anywhere; white-space: pre-line';
+    return notice;
+  });
+}
+
+function statusText() {
+  const { doing, edited, state, problem } = session;
+  if (doing) return doing;
+  if (!session.labelmap) return problem ? 'Not opened; reload the page' : 'Loading…';
+  return edited ? 'Edited, not submitted' : state.read ? 'Submitted' : 'Not submitted';
+}
+
 export function createPanel() {
   const title = element('div', 'truncate px-2 pt-2 text-[14px]');
   const status = element('div', 'text-aqua-pale px-2', [], { role: 'status', id: 'lungseg-status' });
-  const list = element('ul', 'ohif-scrollbar flex-1 overflow-y-auto', [], { id: 'lungseg-lesions' });
-  const row = (...buttons) => element('div', 'flex gap-2 px-2 pt-2', buttons);
+  const origin = element('div', 'text-aqua-pale px-2', [], { id: 'lungseg-origin' });
+  const alerts = element('div', 'px-2', [], { role: 'alert', id: 'lungseg-notices' });
+  const list = element('ul', '', [], { id: 'lungseg-lesions' });
+  const readings = row(button(ACTIONS.readings));
+  const [approve, flag] = [button(ACTIONS.approve), button(ACTIONS.flag)];
+  const review = row(approve, flag);
   const brush = slider('Brush radius', { min: 1, max: 60 }, (pixels) => session.setBrush(pixels * session.case?.pixel));
   const sensitivity = slider('Sensitivity', { min: 0.05, max: 0.95, step: 0.05 }, (value) => {
     session.sensitivity = value;
@@ -72,26 +97,36 @@ export function createPanel() {
   });
 
   function update() {
-    const { lesions } = session.state;
+    const { state, standing } = session;
     title.textContent = session.case?.id ?? '';
-    const standing = session.edited ? 'Edited, not submitted' : session.submitted ? 'Submitted' : 'Not submitted';
-    status.textContent = session.doing || (session.case ? standing : 'Loading…');
+    status.textContent = statusText();
+    const isLabel = state.revision === standing?.reading && ['read', 'approved'].includes(standing.state);
+    origin.textContent = isLabel ? `Label: ${standing.described}` : state.origin;
+    alerts.replaceChildren(...notices());
+    shownIf(readings, standing?.seen);
+    shownIf(review, session.case?.reviewer);
+    shownIf(flag, standing?.reading);
     brush.show(session.brush / (session.case?.pixel ?? 1), `${session.brush} ${session.case?.unit ?? ''}`);
     sensitivity.show(session.sensitivity, session.sensitivity.toFixed(2));
-    list.replaceChildren(...(lesions.length ? lesions.map(lesionRow) : [element('li', 'px-2 py-2', 'None marked')]));
+    list.replaceChildren(...lesionRows());
   }
   session.addEventListener('change', update);
   update();
 
-  return element('div', 'flex h-full flex-col text-[13px] text-white', [
+  return element('div', 'ohif-scrollbar h-full overflow-y-auto text-[13px] text-white', [
     title,
     status,
-    row(button('submit', 'bg-primary-main hover:bg-customblue-80'), button('noLesion')),
-    row(button('next'), button('skip')),
+    origin,
+    alerts,
+    row(button(ACTIONS.submit, MAIN), button(ACTIONS.noLesion)),
+    row(button(ACTIONS.next), button(ACTIONS.skip)),
+    review,
+    readings,
+    createTimeline(),
     element('div', HEADING, 'Tools'),
-    brush.row,
-    sensitivity.row,
-    row(button('segment')),
+    brush.line,
+    sensitivity.line,
+    row(button(ACTIONS.segment)),
     element('div', HEADING, 'Lesions: diameter and confidence'),
     list,
     element('div', 'text-aqua-pale p-2 text-[11px]', 'A research tool, not a medical device.'),

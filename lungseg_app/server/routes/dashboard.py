@@ -15,6 +15,7 @@ from lungseg_app.labelling.results import result_of
 from lungseg_app.labelling.strategies import DEFAULT
 from lungseg_app.labelling.thumbnails import thumbnail_of
 from lungseg_app.server.routes import App, Caller
+from lungseg_app.server.routes.viewer import next_study
 
 router = APIRouter()
 _FILES = {path.name: path for path in (Path(__file__).parents[1] / "dashboard").iterdir()}
@@ -67,5 +68,4 @@ def case_report(app: App, image: str) -> HTMLResponse:
 
 @router.post("/dashboard/next")
 def next_case(app: App, user: Caller, modality: Modality | None = None, review: bool = False) -> dict[str, Any]:
-    case = app.case_queue.next_case("review" if review else DEFAULT, user.name, modality=modality)
-    return {"study": case and case.study_uid}
+    return next_study(app, "review" if review else DEFAULT, user, modality)

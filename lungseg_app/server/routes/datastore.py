@@ -3,15 +3,18 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Form, UploadFile
+from fastapi import APIRouter, Form, Request, UploadFile
 from fastapi.responses import FileResponse, JSONResponse
 
+from lungseg_app.errors import NotFoundError
 from lungseg_app.imaging.files import split_ending
 from lungseg_app.labelling.history import history
+from lungseg_app.labelling.notices import described
 from lungseg_app.server.routes import Admin, App, Caller, Reviewer, json_object, require
+from lungseg_app.server.tags import NOTES, is_edit, tagged
 from lungseg_app.server.uploads import shown_name
-from lungseg_app.store.labels import FINAL, is_review
-from lungseg_app.store.users import LOCAL, User
+from lungseg_app.store.revisions import FINAL, Act
+from lungseg_app.store.users import LOCAL
 
 router = APIRouter(prefix="/datastore")
 Json = Annotated[str, Form()]
@@ -29,10 +32,10 @@ def listing(app: App, user: Caller, output: Literal["stats", "all", "train"] = "
 @router.put("/")
 @router.put("/image")
 def add_image(app: App, user: Caller, file: UploadFile, image: str = "") -> dict[str, str]:
-    name, cases = shown_name(file), app.workspace.cases
+    name = shown_name(file)
     with app.uploads.saved(file) as path:
         image = app.datastore().add_image(image or split_ending(name)[0], str(path), {"file_name": name})
-    cases.note_download(cases.get(image), user.name)
+    app.workspace.handouts.note_image(app.workspace.cases.get(image), user.name)
     return {"image": image}
 
 
@@ -43,25 +46,24 @@ def hide_image(app: App, _: Admin, id: str) -> dict[str, str]:  # noqa: A002 - t
     return {}
 
 
-def _given_to(user: User, app: App, image: str) -> Path:
-    cases = app.workspace.cases
-    case = cases.get(image)
-    cases.note_download(case, user.name)
-    return cases.canonical_file(case)
-
-
 @router.get("/image")
 @router.head("/image")
-def download_image(app: App, user: Caller, image: str) -> FileResponse:
-    path = _given_to(user, app, image)
+def download_image(app: App, user: Caller, request: Request, image: str) -> FileResponse:
+    case = app.workspace.cases.get(image)
+    path = app.workspace.cases.canonical_file(case)
+    if request.method == "GET":
+        app.workspace.handouts.note_image(case, user.name)
     return FileResponse(path, filename=path.name)
 
 
 @router.get("/image/info")
 def image_info(app: App, user: Caller, image: str) -> dict[str, Any]:
     """On the server's own machine, Slicer opens ``path`` and saves itself the download."""
-    info = app.datastore().get_image_info(image)
-    return info | {"path": str(_given_to(user, app, image))} if user is LOCAL else info
+    workspace, info = app.workspace, app.datastore().get_image_info(image)
+    case = workspace.cases.get(image)
+    standing, holders = workspace.labels.standing(case), workspace.handouts.holders().get(case.id, {})
+    info |= {"state": standing.state, "described": described(standing), "held_by": sorted(holders.keys() - {user.name})}
+    return info | {"path": str(workspace.cases.canonical_file(case))} if user is LOCAL else info
 
 
 @router.put("/image/info")
@@ -74,22 +76,30 @@ def save_label(
     app: App, user: Caller, image: str, label: UploadFile, params: Json = "{}", tag: str = ""
 ) -> dict[str, Any]:
     info = json_object(params) | {"file_name": shown_name(label)}
-    if is_review(tag) or "segmentationMeta" in info:
+    if is_edit(tag) or NOTES in info:
         require(user, "reviewer")
     with app.uploads.saved(label) as path:
-        revision = app.datastore().submit(image, str(path), tag or FINAL, info, user.name)
-    app.case_queue.back_to_label(app.workspace.cases.get(image), user.name)
-    return {"image": image, "label": image, "tag": revision.tag, "revision": revision.number}
+        receipt = app.datastore().submit(image, path, tag or FINAL, info, user)
+    # Slicer shows this reply as it is, so what the reader must know comes first.
+    return {
+        "message": receipt.message,
+        "state": receipt.standing.state,
+        **({"checked_frames": receipt.checked} if receipt.checked else {}),
+        **{"image": image, "label": image, "tag": receipt.reading.tag, "revision": receipt.reading.number},
+    }
 
 
 @router.get("/label")
-def download_label(app: App, label: str, tag: str = FINAL, revision: int | None = None) -> FileResponse:
-    store, workspace = app.datastore(), app.workspace
-    if revision is None:
-        return FileResponse(store.get_label_uri(label, tag), filename=store.get_label_info(label, tag)["name"])
-    case = workspace.cases.get(label)
-    file = workspace.labels.file_on_grid(case, workspace.labels.numbered(case, revision))
-    return FileResponse(file, filename=f"revision-{revision}.nrrd")
+def download_label(app: App, user: Caller, label: str, tag: str = FINAL, revision: int | None = None) -> FileResponse:
+    """Slicer's Reviewer opens a flagged label as ``final``, so a reviewer gets one, though it does not count."""
+    workspace, case = app.workspace, app.workspace.cases.get(label)
+    record = workspace.labels.record(case)
+    if revision is None and tag == FINAL and record.standing.flag and not user.has("reviewer"):
+        raise NotFoundError(f"case {case.id!r} has no label that counts: {described(record.standing)}")
+    sent = tagged(record, case, tag) if revision is None else workspace.labels.numbered(case, revision)
+    file = workspace.labels.file_on_grid(case, sent)
+    workspace.handouts.note_mask(case, user.name, sent.number)
+    return FileResponse(file, filename=f"{Path(case.download_name).stem}-{sent.number}.nrrd")
 
 
 @router.delete("/label")
@@ -105,7 +115,7 @@ def label_history(app: App, label: str) -> dict[str, Any]:
 
 @router.post("/label/restore")
 def restore_label(app: App, user: Reviewer, label: str, revision: int) -> dict[str, int]:
-    return {"revision": app.workspace.restore(app.workspace.cases.get(label), revision, user.name or "unknown").number}
+    return {"revision": app.workspace.decide(app.workspace.cases.get(label), Act.RESTORE, revision, user.name).number}
 
 
 @router.get("/label/info")

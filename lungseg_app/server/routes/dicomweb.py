@@ -7,11 +7,11 @@ from fastapi import APIRouter, Request, Response
 from pydicom import Dataset, uid
 
 from lungseg_app.errors import NotFoundError
-from lungseg_app.imaging import Modality
+from lungseg_app.imaging import Image, Modality
 from lungseg_app.imaging.dicom_writer import headers
+from lungseg_app.imaging.orientation import Axial
 from lungseg_app.server.routes import App, Study
 from lungseg_app.store.cases import Case
-from lungseg_app.store.labels import FINAL
 
 router = APIRouter(prefix="/dicomweb/studies")
 _SEARCHED = {
@@ -31,15 +31,15 @@ def _modality(case: Case) -> str:
 
 @router.get("")
 def studies(app: App, request: Request, limit: int = 101, offset: int = 0) -> list[dict[str, Any]]:
-    """The name column shows the case's id, and the description whether it has been submitted."""
+    """The name column shows the case's id, and the description its state."""
     app.workspace.keep_fresh()
-    labels, found = app.workspace.labels.all_current(), []
+    found = []
     wanted = {keyword: text for name, keyword in _SEARCHED.items() if (text := request.query_params.get(name))}
-    for case in app.workspace.cases.listed():
+    for case, record in app.workspace.labels.records():
         row = {
             "PatientName": case.id,
             "PatientID": case.source.patient,
-            "StudyDescription": "Submitted" if FINAL in labels.get(case.id, {}) else "To do",
+            "StudyDescription": record.standing.state.capitalize(),
             "ModalitiesInStudy": _modality(case),
             "StudyInstanceUID": case.study_uid,
             "NumberOfStudyRelatedInstances": str(case.slices),
@@ -68,14 +68,20 @@ def series(case: Study) -> list[dict[str, Any]]:
     return [data.to_json_dict()]
 
 
+def _on_screen(app: App, case: Case) -> Image:
+    """OHIF shows a slice as it is stored, whichever way up that is."""
+    image = app.workspace.cases.image(case)
+    return Axial.on_screen(image).turn_image(image)
+
+
 @router.get("/{study}/metadata")
 def metadata(app: App, case: Study) -> list[dict[str, Any]]:
-    return [data.to_json_dict() for data in headers(app.workspace.cases.image(case), case.study_uid, case.id)]
+    return [data.to_json_dict() for data in headers(_on_screen(app, case), case.study_uid, case.id)]
 
 
 @router.get("/{study}/series/{_series}/instances/{instance}/frames/{frame}")
 def pixels(app: App, case: Study, instance: str, frame: int) -> Response:
-    voxels, number = app.workspace.cases.image(case).voxels, instance.rpartition(".")[2]
+    voxels, number = _on_screen(app, case).voxels, instance.rpartition(".")[2]
     index = int(number) + frame - 2 if number.isdecimal() else -1
     if not 0 <= index < len(voxels):
         raise NotFoundError(f"case {case.id!r} has no such frame")

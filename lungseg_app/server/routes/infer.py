@@ -30,9 +30,8 @@ def infer(
     if not (file or session_id or image):
         raise InputError("expected a case as ?image=, a ?session_id=, or an uploaded file")
     subject = app.uploads.lent(file) if file else app.uploads.session(session_id) if session_id else image
-    result = app.infer(
-        {"model": model, "image": subject, "params": json_object(params), "label": label, "reader": user.name}
-    )
+    request = {"model": model, "image": subject, "params": json_object(params), "label": label}
+    result = app.infer(request | {"reader": user.name, "sends": output != "json"})
     path = Path(result["file"])
     mask = path.read_bytes()
     path.unlink()

@@ -4,9 +4,11 @@ from typing import Any
 
 from fastapi import APIRouter
 
+from lungseg_app.labelling.notices import described
 from lungseg_app.server.params import NextParams
 from lungseg_app.server.routes import App, Caller
 from lungseg_app.server.routes.datastore import image_info
+from lungseg_app.store.labels import Record
 
 router = APIRouter()
 
@@ -21,5 +23,18 @@ def info(app: App, user: Caller) -> dict[str, Any]:
 
 @router.post("/activelearning/{strategy}")
 def next_sample(app: App, user: Caller, strategy: str, params: NextParams | None = None) -> dict[str, Any]:
-    sample = app.next_sample({"strategy": strategy, "reader": user.name, "only": params and params.only})
-    return sample and image_info(app, user, sample["id"])
+    if not (sample := app.next_sample({"strategy": strategy, "reader": user.name, "only": params and params.only})):
+        return {}
+    info, case = image_info(app, user, sample["id"]), app.workspace.cases.get(sample["id"])
+    if info["path"]:
+        app.workspace.handouts.note_image(case, user.name)
+    # Slicer shows nothing of this reply but the name that it gives the volume, which it takes from PatientID.
+    if notice := _notice(app.workspace.labels.record(case)):
+        info["PatientID"] = f"{case.id} ({notice})"
+    return info
+
+
+def _notice(record: Record) -> str | None:
+    if record.standing.leading:
+        return described(record.standing)
+    return str(record.proposal.maker) if record.proposal and record.proposal.maker.carried_from else None

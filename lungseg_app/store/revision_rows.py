@@ -1,0 +1,39 @@
+"""Revisions as rows of the table ``revisions``."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from lungseg_app.store.revisions import Act, Decision, Maker, Proposed, Reading, Revision
+
+# The column ``act`` holds one of these, or a decision's act.
+PROPOSE, READ, EDIT = "propose", "read", "edit"
+
+
+def from_row(row: sqlite3.Row, earlier: Mapping[int, Any]) -> Revision:
+    """``earlier`` has the revisions before it, by number."""
+    info, place = (
+        json.loads(row["info"]),
+        {name: row[name] for name in ("number", "case_id", "image_digest", "created")},
+    )
+    if row["act"] == PROPOSE:
+        confidences, uncertainty = {tuple(at): value for at, value in info.pop("findings")}, info.pop("uncertainty")
+        return Proposed(
+            **place, mask=row["mask"], maker=Maker(**info), confidences=confidences, uncertainty=uncertainty
+        )
+    if row["act"] in (READ, EDIT):
+        same = {name: row[name] for name in ("mask", "received", "role", "started_from", "tag", "seconds", "clicks")}
+        proposal = earlier.get(row["proposal"])
+        return Reading(**place, **same, reader=row["author"], approves=row["act"] == EDIT, proposal=proposal, info=info)
+    reading = earlier[row["reading"]]
+    return Decision(**place, act=Act(row["act"]), reading=reading, by=row["author"], comment=row["comment"], info=info)
+
+
+def insertion(case_id: str, image_digest: str, **cells: Any) -> tuple[str, tuple[Any, ...]]:
+    """A statement that adds a row and gives its number, and the values for it."""
+    cells = {"case_id": case_id, "image_digest": image_digest, "created": time.time(), "tag": "", **cells}
+    cells["info"] = json.dumps(cells.get("info", {}))
+    statement = f"INSERT INTO revisions ({', '.join(cells)}) VALUES ({', '.join('?' * len(cells))}) RETURNING number"
+    return statement, tuple(cells.values())
