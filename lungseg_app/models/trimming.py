@@ -12,6 +12,8 @@ from lungseg_app.models.regions import Patch
 
 MIDDLE_DEPTH_SHARE = 1 / 3
 MIDDLE_RADIUS_SHARE = 1 / 4
+# The deepest voxel may lie in a lobe that is the error itself, so only a click very near it counts.
+DEEPEST_REACH_SHARE = 1 / 6
 
 
 def is_middle(lesion: Patch, point: Point, spacing: np.ndarray) -> bool:
@@ -20,11 +22,10 @@ def is_middle(lesion: Patch, point: Point, spacing: np.ndarray) -> bool:
     Depth alone would not do: a long lesion is deep almost to its ends, and in thick slices so is a nodule's last slice.
     """
     click, depths = point - start(lesion.window), depth(lesion.values, spacing)
-    reach = MIDDLE_DEPTH_SHARE * depths.max()
-    if depths[tuple(click)] < depths.max() - reach:
+    if depths[tuple(click)] < (1 - MIDDLE_DEPTH_SHARE) * depths.max():
         return False
     offset = (click - deepest(lesion.values, spacing)) * spacing
-    if offset[0] == 0 and np.linalg.norm(offset) <= max(reach, 1.01 * spacing[1:].max()):
+    if offset[0] == 0 and np.linalg.norm(offset) <= max(DEEPEST_REACH_SHARE * depths.max(), 1.01 * spacing[1:].max()):
         return True
     return _radius_share(lesion.values, click) <= MIDDLE_RADIUS_SHARE
 
