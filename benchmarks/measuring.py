@@ -1,18 +1,23 @@
 """Lesions' figures against phantoms and readers, and carried labels: ``python -m benchmarks.measuring DATA``."""
 
 import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 from scipy.stats import spearmanr
 
 from benchmarks.common import run, table
 from lungseg_app.errors import InputError
-from lungseg_app.imaging.components import dice
+from lungseg_app.imaging import Image, Mask
+from lungseg_app.imaging.components import block, bounds, dice, parts, size, start, whole, widened
 from lungseg_app.labelling.carrying import carry
 from lungseg_app.labelling.datasets import read_dataset
-from lungseg_app.measurements import measure
+from lungseg_app.measurements import ct, measure
 from lungseg_app.models.model import Segmenter
+from lungseg_app.models.regions import Patch
 from lungseg_app.simulators.ct.chest import Chest, Design
 from lungseg_app.simulators.ct.scanner import Protocol
 from tests.support.images import rescanned
@@ -56,6 +61,59 @@ def phantoms(model: Segmenter, _data: Path) -> None:
         ],
         rows,
     )
+
+
+def brushed(nodule: np.ndarray) -> dict[str, np.ndarray]:
+    """A nodule's mask after each of six edits."""
+    widest, cross = nodule.sum(axis=(1, 2)).argmax(), ndimage.generate_binary_structure(2, 1)[None]
+    slices, rows, columns = np.ogrid[whole(nodule.shape)]
+    row = int(np.argwhere(nodule[widest])[:, 0].mean())
+    dab = np.hypot(rows - row, columns - np.flatnonzero(nodule[widest, row])[-1]) <= 2.5
+    rim = ndimage.binary_dilation(nodule, cross) & ~ndimage.binary_erosion(nodule, cross)
+    strokes = {
+        "a rim in one slice": rim & (slices == widest),
+        "a rim in all slices": rim,
+        "a dab": dab & (slices == widest),
+    }
+    painted = {f"Paint {name}": nodule | stroke for name, stroke in strokes.items()}
+    return painted | {f"Erase {name}": nodule & ~stroke for name, stroke in strokes.items()}
+
+
+def responses(image: Image, proposal: Mask) -> Iterator[tuple[str, float]]:
+    """For each edit of each solid nodule from 5 mm, the change in its volume over the change in its mask's."""
+
+    def measured(voxels: np.ndarray) -> tuple[float, ct.Figures]:
+        inner = bounds(voxels)
+        return ct.describe(image, block(start(around) + start(inner), size(inner)), voxels[inner])
+
+    for window, part in parts(proposal.voxels):
+        around = widened(window, 3, proposal.voxels.shape)
+        nodule = Patch(window, part).within(around)
+        volume, figures = measured(nodule)
+        if figures.texture == "solid" and volume >= np.pi / 6 * 5**3:
+            for name, edited in brushed(nodule).items():
+                new_volume, new = measured(edited)
+                yield name, (new_volume - volume) / (new.mask_volume - figures.mask_volume)
+
+
+def brush(model: Segmenter, data: Path) -> None:
+    """How much of an edit of the model's own masks reaches the volume: the median, and the share from 80 to 120 %."""
+    sources: dict[str, Iterable[Image]] = {}
+    for slice_mm in (0.625, 1.25, 2.5):
+        rng = np.random.default_rng(9100)
+        chest = Chest(Design(slice_mm=slice_mm, length_mm=45), rng)
+        sources[f"Phantom, {slice_mm} mm"] = [rescanned(chest, rng, PROTOCOLS[1])[0]]
+    sources["Real nodules"] = (case.read()[0] for case in read_dataset(data / "nodule_crops_val").cases)
+    cells: dict[str, list[str]] = defaultdict(list)
+    for images in sources.values():
+        found = defaultdict(list)
+        for image in images:
+            for name, response in responses(image, model.segment(image).mask):
+                found[name].append(response)
+        for name, values in found.items():
+            near = np.count_nonzero(np.abs(np.subtract(values, 1)) <= 0.2)
+            cells[name].append(f"{100 * np.median(values):.0f} %, {near} of {len(values)}")
+    table(["Median response, and those from 80 to 120 %", *sources], ([name, *row] for name, row in cells.items()))
 
 
 def readers(_model: Segmenter, data: Path) -> None:
@@ -117,4 +175,4 @@ def carrying(model: Segmenter, _data: Path) -> None:
 
 
 if __name__ == "__main__":
-    run("wi_unetpp", (phantoms, readers, carrying))
+    run("wi_unetpp", (phantoms, brush, readers, carrying))

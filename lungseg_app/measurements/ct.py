@@ -15,6 +15,12 @@ SOLID_HU, CORE_HU = -250, -300
 # Solid nodules are soft tissue. A small one's own voxels say less about that than blur and the kernel's overshoot.
 TISSUE_HU = (20, 90)
 BLUR_MM = 1.8
+# The model's border lies at this share of the way from lung to tissue, by diameter. Fitted on simulated phantoms.
+BORDER_SHARE = {6.0: 0.405, 14.0: 0.37}
+# Its masks stray from that by less than this share of the contrast nearby, so a larger departure is a reader's.
+BORDER_SLACK = 0.16
+# What stays bright this many blurs beyond the mask is a vessel or the wall, not a part that was erased.
+ERASED_BLURS = 1.5
 IRREGULAR = 0.035
 MIN_BODY_MM = 220
 
@@ -45,15 +51,19 @@ def describe(image: Image, window: Window, part: np.ndarray) -> tuple[float, Fig
     """The volume, allowing for voxels that it only partly fills, and the rest."""
     geometry, axial = image.geometry, Axial.of(image.geometry)
     spacing, voxel_mm3 = geometry.spacing, abs(np.linalg.det(geometry.affine))
-    around = widened(window, np.ceil(2.5 * np.maximum(BLUR_MM, spacing) / spacing).astype(int), geometry.shape)
+    around = widened(window, np.ceil(3.5 * np.maximum(BLUR_MM, spacing) / spacing).astype(int), geometry.shape)
     values, inside = image.voxels[around].astype(np.float32).clip(-1024), np.zeros(size(around), bool)
     inside[block(start(window) - start(around), size(window))] = part
 
-    depths = depth(inside, spacing)
-    core = values[depths >= min(max(BLUR_MM, 1.01 * spacing.max()), 0.6 * depths.max())]
+    core = _core(values, inside, spacing)
     mask_volume = float(np.count_nonzero(part) * voxel_mm3)
-    texture = _texture(core, np.cbrt(6 * mask_volume / np.pi), spacing)
-    volume = float(_filled(values, inside, spacing, core) * voxel_mm3) if texture == "solid" else mask_volume
+    texture = _texture(core, _diameter_mm(inside, spacing), spacing)
+    volume = mask_volume
+    if texture == "solid":
+        # The allowance is that of the outline before any edit, so each voxel painted or erased counts in full.
+        slices, steps = axial.turn(values), spacing[list(axial.order)]
+        allowance = _allowance(slices, _unedited(slices, axial.turn(inside), steps), steps) * voxel_mm3
+        volume += float(np.clip(allowance, -0.5 * mask_volume, 0.5 * mask_volume))
 
     sections, in_plane = axial.turn(part), spacing[list(axial.order[1:])]
     widest = np.argsort(-sections.sum(axis=(1, 2)), kind="stable")[:7]
@@ -82,6 +92,15 @@ def describe(image: Image, window: Window, part: np.ndarray) -> tuple[float, Fig
     )
 
 
+def _core(values: np.ndarray, inside: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    depths = depth(inside, spacing)
+    return values[depths >= min(max(BLUR_MM, 1.01 * spacing.max()), 0.6 * depths.max())]
+
+
+def _diameter_mm(inside: np.ndarray, spacing: np.ndarray) -> float:
+    return float(np.cbrt(6 * np.count_nonzero(inside) * spacing.prod() / np.pi))
+
+
 def _texture(core: np.ndarray, diameter_mm: float, spacing: np.ndarray) -> str:
     # A nodule not much thicker than a slice is mixed with lung throughout, so it looks fainter than it is.
     fading = np.clip(diameter_mm / (1.2 * spacing.max() + 3.5), 0.5, 1)
@@ -91,28 +110,63 @@ def _texture(core: np.ndarray, diameter_mm: float, spacing: np.ndarray) -> str:
     return "part-solid" if np.quantile(values, 0.85) > CORE_HU else "ground-glass"
 
 
-def _filled(values: np.ndarray, inside: np.ndarray, spacing: np.ndarray, core: np.ndarray) -> float:
-    """In voxels. Those near the border count by where their value lies between the lung's and the nodule's.
+def _blurs_from(voxels: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """Each voxel's distance from the marked ones, in widths of the scanner's blur, which is at least a voxel."""
+    if not voxels.any():
+        return np.full(voxels.shape, np.inf)
+    return ndimage.distance_transform_edt(~voxels, spacing / np.maximum(BLUR_MM, 1.01 * spacing))
 
-    Where a vessel or the wall is near, they count as the mask has them.
-    """
-    reach = np.maximum(BLUR_MM, 1.01 * spacing) / spacing
-    beyond = ndimage.distance_transform_edt(~inside, 1 / reach)
-    border = (beyond <= 1) & (ndimage.distance_transform_edt(inside, 1 / reach) <= 1)
+
+def _shares(values: np.ndarray, inside: np.ndarray, beyond: np.ndarray, spacing: np.ndarray) -> np.ndarray | None:
+    """Where each value lies between the lung's, 0, and the nodule's, 1. None if there is no lung around it."""
     lung = values[(beyond > 1) & (beyond < 2.2) & (values < -600)]
     if lung.size < 10:
-        return np.count_nonzero(inside)
+        return None
     low = float(lung[lung < np.median(lung) + 150].mean())
-    high = float(np.clip(core.mean(), *TISSUE_HU))
-    if np.count_nonzero(deep := inside & ~border) > 200:
+    if np.count_nonzero(deep := _blurs_from(~inside, spacing) > 1) > 200:
         high = min(float(values[deep].mean()), TISSUE_HU[1])
-    shares = (values.clip(None, 400) - low) / max(high - low, 300)
+    else:
+        high = float(np.clip(_core(values, inside, spacing).mean(), *TISSUE_HU))
+    return (values.clip(None, 400) - low) / max(high - low, 300)
+
+
+def _unedited(values: np.ndarray, inside: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """The mask, less the lung that was painted and with the tissue that was erased, as the grey levels tell them.
+
+    The first axis is that of the slices, in which a reader paints.
+    """
+    beyond = _blurs_from(inside, spacing)
+    if (shares := _shares(values, inside, beyond, spacing)) is None:
+        return inside
+    level = np.interp(_diameter_mm(inside, spacing), list(BORDER_SHARE), list(BORDER_SHARE.values()))
+    # A thick slice that only grazes a nodule shows it faintly, and is outlined at a lower level.
+    peak = ndimage.maximum_filter(shares, (1, 3, 3)).clip(0, 1)
+    excess = shares - (level - np.clip(0.07 * (spacing[0] - 0.5), 0, 0.2) * (1.15 - peak))
+    lung, tissue = inside & (excess < 0), ~inside & (excess > 0)
+    foreign = ndimage.binary_propagation(inside, mask=inside | tissue) & (beyond > ERASED_BLURS)
+    tissue &= (beyond <= ERASED_BLURS) & (_blurs_from(foreign, spacing) > ERASED_BLURS)
+    # A stroke is known by its clear voxels, and takes in the doubtful ones beside them.
+    painted, erased = (
+        ndimage.binary_dilation(wrong & (np.abs(excess) > BORDER_SLACK * peak), np.ones((1, 3, 3)), 2, wrong)
+        for wrong in (lung, tissue)
+    )
+    kept = inside & ~painted
+    return ndimage.binary_propagation(kept, mask=kept | erased) if kept.any() else inside
+
+
+def _allowance(values: np.ndarray, inside: np.ndarray, spacing: np.ndarray) -> float:
+    """The voxels to add to an outline's count if those near its border count by their share of tissue.
+
+    Where a vessel or the wall is near, they count as the outline has them.
+    """
+    beyond = _blurs_from(inside, spacing)
+    if (shares := _shares(values, inside, beyond, spacing)) is None:
+        return 0.0
     foreign = (beyond > 0.6) & (shares > 0.25)
-    if foreign.any():
-        border &= ndimage.distance_transform_edt(~foreign, 1 / reach) > 1
-    # The mask has the last word: the grey levels move its border by less than a voxel.
+    border = (beyond <= 1) & (_blurs_from(~inside, spacing) <= 1) & (_blurs_from(foreign, spacing) > 1)
+    # The outline has the last word: the grey levels move its border by less than a voxel.
     limit = 0.5 * np.count_nonzero(inside & ~ndimage.binary_erosion(inside))
-    return np.count_nonzero(inside) + float(np.clip((shares - inside)[border].sum(), -limit, limit))
+    return float(np.clip((shares - inside)[border].sum(), -limit, limit))
 
 
 def _side(image: Image, axial: Axial, centre: np.ndarray) -> str | None:

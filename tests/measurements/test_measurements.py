@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from benchmarks.measuring import brushed, responses
 from lungseg_app.imaging import Geometry, Image, Mask, Modality
+from lungseg_app.imaging.files import read_image
 from lungseg_app.measurements import bands, measure
 from lungseg_app.simulators.ct.chest import Chest, Design
 from lungseg_app.simulators.ct.scanner import Protocol
-from tests.support.images import awkward_grid, ell, frames_image, noise_ct, phantom, rescanned, shipped
+from tests.support.images import SAMPLES, awkward_grid, ell, frames_image, noise_ct, phantom, rescanned, shipped
 
 GRID = awkward_grid((44, 60, 70), (1.0, 0.7, 0.6))
 CENTRE = np.array([21.3, 29.6, 35.2])
@@ -47,6 +49,43 @@ def test_the_volume_allows_for_a_border_that_is_slightly_off_but_follows_one_tha
     slightly, far = (measure(image, scanned(ellipsoid(r, r, r))[1])[0] for r in (4.2, 8))
     assert slightly.figures.mask_volume > 1.12 * 268 and slightly.volume == pytest.approx(268, rel=0.03)
     assert far.volume > 0.8 * far.figures.mask_volume
+
+
+@pytest.fixture(scope="module")
+def responses_on_the_sample():
+    image = read_image(SAMPLES / "ct-phantom.nii.gz")
+    return list(responses(image, shipped("wi_unetpp").segment(image).mask))
+
+
+@pytest.mark.parametrize("stroke", ["a rim in one slice", "a rim in all slices", "a dab"])
+@pytest.mark.parametrize("tool", ["Paint", "Erase"])
+def test_the_volume_moves_by_what_was_painted_or_erased(responses_on_the_sample, tool, stroke):
+    found = [response for name, response in responses_on_the_sample if name == f"{tool} {stroke}"]
+    assert len(found) >= 4 and found == pytest.approx([1] * len(found), abs=0.2)
+
+
+def test_the_volume_follows_the_brush_however_the_scan_is_stored():
+    image, mask = scanned(ellipsoid(5, 6, 7))
+    painted = brushed(mask.voxels)["Paint a rim in one slice"]
+    order = (2, 0, 1)
+    grid = Geometry(tuple(GRID.shape[axis] for axis in order), GRID.affine[:, [*order, 3]])
+    turned = measure(Image(image.voxels.transpose(order), grid, Modality.CT), Mask(painted.transpose(order), grid))
+    assert turned[0].volume == pytest.approx(measure(image, Mask(painted, GRID))[0].volume)
+
+
+@pytest.mark.parametrize("hounsfield", [-50, 50])
+def test_a_nodule_erased_down_to_a_speck_has_about_the_specks_volume(hounsfield):
+    image, _ = scanned(ellipsoid(2, 2, 2), lambda _: hounsfield)
+    speck = Mask.empty(GRID)
+    speck.voxels[21, 30, 35] = True
+    [lesion] = measure(image, speck)
+    assert lesion.figures.texture == "solid" and lesion.volume == pytest.approx(lesion.figures.mask_volume, rel=0.51)
+
+
+def test_a_vessel_that_the_mask_leaves_out_is_not_taken_for_an_erased_part():
+    image, _ = scanned(lambda offsets: ellipsoid(4, 4, 4)(offsets) | ellipsoid(1.3, 1.3, 99)(offsets))
+    [lesion] = measure(image, scanned(ellipsoid(4.1, 4.1, 4.1))[1])
+    assert lesion.volume == pytest.approx(268, rel=0.05)
 
 
 @pytest.mark.parametrize(
