@@ -1,6 +1,8 @@
 """The whole loop, through the real server, the Slicer plugin's client and Slicer's mask logic."""
 
-from dataclasses import dataclass
+import json
+import math
+from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
@@ -16,13 +18,19 @@ from tests.support.marks import not_yet
 from tests.support.server import serving
 from tests.support.slicer_scene import SlicerScene
 
+FAINTEST = 0.3
+
 
 @dataclass
 class Retrained:
-    """``cases`` holds each one's first proposal, its correction, and the new version's proposal."""
+    """``cases`` holds each one's first proposal, its correction, and the new version's proposal.
+
+    ``rises`` are how much surer the new version is of each of its false marks than the old one was.
+    """
 
     best_metric: float
-    cases: list
+    cases: list = field(default_factory=list)
+    rises: list = field(default_factory=list)
 
     def gain(self, judged=lambda marked, _edited: marked):
         return np.mean([dice(judged(new, edited), edited) - dice(old, edited) for old, edited, new in self.cases])
@@ -54,6 +62,16 @@ def segment(server, scene, case, model="auto"):
     [label] = params["label_names"]
     scene.take_result(file, [label])
     return label, params
+
+
+def false_marks(server, case, model, label):
+    """With their confidences, also those that the default sensitivity only just leaves out."""
+    params = {"params": json.dumps({"sensitivity": 1 - FAINTEST})}
+    lesions = server.call("POST", f"/infer/{model}", params={"image": case, "output": "json"}, data=params).json()[
+        "lesions"
+    ]
+    marks = {(lesion["k"], lesion["j"], lesion["i"]): lesion["confidence"] or FAINTEST for lesion in lesions}
+    return {point: confidence for point, confidence in marks.items() if not label[point]}
 
 
 @pytest.fixture(scope="module", params=[("lungseg", ".nii.gz"), ("monailabel", ".seg.nrrd")], ids=lambda pair: pair[0])
@@ -97,6 +115,7 @@ def retrained(request, tmp_path_factory):
         assert set(opened) == set(truths) and client.next_sample("random", {}) == {}
 
         for model, cases in (("brn", ("still é", "clip")), ("wi_unetpp", ("flipped.visit1", "sagittal", "oblique"))):
+            earlier = {case: false_marks(server, case, model, opened[case][2]) for case in cases}
             client.train_start(model, {"minutes": 10, "steps": 25})
             assert client.train_status(check_if_running=True)
             status = server.training_ended()
@@ -104,12 +123,15 @@ def retrained(request, tmp_path_factory):
             assert server.call("POST", f"/versions/{model}/promote?version=1").ok
             name, stats = next(iter(client.info()["train_stats"].items()))
             assert (name, stats["epoch"]) == (model, stats["total_epochs"])
-            results[model] = Retrained(stats["best_metric"], [])
+            results[model] = Retrained(stats["best_metric"])
             for case in cases:
                 scene, proposal, edited = opened[case]
                 label, params = segment(server, scene, case, model)
                 assert params["version"] == 1
                 results[model].cases.append((proposal, edited, scene.segment(label).voxels.copy()))
+                for point, confidence in false_marks(server, case, model, edited).items():
+                    near = (was for at, was in earlier[case].items() if math.dist(at, point) < 5)
+                    results[model].rises.append(confidence - max(near, default=FAINTEST))
     return results
 
 
@@ -118,9 +140,10 @@ def test_the_new_version_outlines_as_the_reader_does(retrained, model):
     assert retrained[model].gain(lambda marked, edited: ndimage.binary_propagation(marked & edited, mask=marked)) > 0.01
 
 
-@pytest.mark.parametrize("model", ["brn", not_yet("wi_unetpp", "trained on two scans, it gains a false mark")])
+@pytest.mark.parametrize("model", ["brn", not_yet("wi_unetpp", "trained on two scans, it grows surer of false marks")])
 def test_the_new_version_is_nearer_to_the_corrections_with_its_false_marks_counted(retrained, model):
-    assert retrained[model].gain() > 0.01
+    # Whether such a mark crosses the threshold, and so costs Dice, turns on the processor's rounding.
+    assert retrained[model].gain() > 0.01 and max(retrained[model].rises, default=0) < 0.05
 
 
 @pytest.mark.parametrize("model", [not_yet("brn", "with two labels none is held out, so it has no Dice"), "wi_unetpp"])
