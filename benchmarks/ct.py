@@ -1,6 +1,5 @@
 """Accuracy of the CT model: ``python -m benchmarks.ct DATA``."""
 
-import csv
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +8,10 @@ import numpy as np
 from scipy import ndimage
 
 from benchmarks.common import run, table
+from lungseg_app.evaluation.froc import ScanMarks
 from lungseg_app.evaluation.reader import corrections
 from lungseg_app.imaging import Geometry, Image, Mask
-from lungseg_app.imaging.components import dice, numbered, parts, start
-from lungseg_app.imaging.files import read_image
+from lungseg_app.imaging.components import dice, parts, start
 from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.models.model import Proposal, Segmenter
 from lungseg_app.simulators.ct import scanner
@@ -20,7 +19,6 @@ from lungseg_app.simulators.ct.chest import Chest, Design
 from lungseg_app.training.dataset import Labelled
 
 LIDC_SCANS = ("LIDC-IDRI-0001", "LIDC-IDRI-0003")
-THRESHOLDS = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2)
 GROUPS = (
     ("all", "readers", 3, 5),
     *((f"{low} to {high} mm", "diameter_mm", low, high) for low, high in ((0, 5), (5, 8), (8, 15), (15, 60))),
@@ -53,65 +51,17 @@ def outlining(model: Segmenter, data: Path) -> None:
     table(["Nodules", "Count", "1 click", "2 clicks", "3 clicks", "Box"], rows)
 
 
-def _marks(proposal: Proposal, truth: np.ndarray) -> tuple[float, list[float]]:
-    """The highest confidence of a mark on the truth, and the confidences of the false marks."""
-    numbers, count = numbered(proposal.mask.voxels)
-    confidences = np.zeros(count + 1)
-    for finding in proposal.findings:
-        confidences[numbers[finding.point]] = max(confidences[numbers[finding.point]], finding.confidence)
-    true = set(numbers[truth].tolist()) - {0}
-    return max(confidences[list(true)], default=0.0), [confidences[n] for n in range(1, count + 1) if n not in true]
+def tumour(model: Segmenter, data: Path) -> None:
+    """The one tumour that was outlined for radiotherapy. Marks away from it do not count."""
+    [(image, truth)] = (c.read() for c in read_dataset(data / "whole_scans_train").cases if c.id == "4D-Lung-113")
+    marked = model.segment(image).mask.voxels
+    [clicked] = corrections(model, image, truth, 1)
+    masks = (ndimage.binary_propagation(marked & truth.voxels, mask=marked), clicked.voxels)
+    table(["Dice, unprompted", "After one click"], [[dice(mask, truth.voxels) for mask in masks]])
 
 
-def _at_points(proposal: Proposal, table_path: Path, case: str) -> tuple[list[float], list[float]]:
-    """The confidence of the mark on each listed lesion, and those of all other marks."""
-    with table_path.open() as file:
-        points = [tuple(int(row[axis]) for axis in "kji") for row in csv.DictReader(file) if row["id"] == case]
-    truth = np.zeros(proposal.mask.voxels.shape, bool)
-    found = []
-    for point in points:
-        one = np.zeros_like(truth)
-        one[point] = truth[point] = True
-        found.append(_marks(proposal, one)[0])
-    return found, _marks(proposal, truth)[1]
-
-
-def finding(model: Segmenter, data: Path) -> None:
-    """The FROC curve: nodules found in the crops, against false marks in the two fully labelled scans."""
-    sensitivity = 1 - min(THRESHOLDS)
-    found = []
-    for case in nodules(data):
-        image, truth = case.read()
-        found.append(_marks(model.segment(image, sensitivity), truth.voxels)[0])
-    false, in_scans = [], []
-    for case in read_dataset(data / "chest_scans_val").cases:
-        image, truth = case.read()
-        proposal = model.segment(image, sensitivity)
-        in_scans += _at_points(proposal, data / "chest_scans_val/lesions.csv", case.id)[0]
-        false += _marks(proposal, truth.voxels)[1] if case.id in LIDC_SCANS else []
-    proposal = model.segment(read_image(data / "phantom_scan/lung-phantom.nii.gz"), sensitivity)
-    in_phantom, beside = _at_points(proposal, data / "phantom_scan/lesions.csv", "lung-phantom")
-
-    def count(confidences: list[float], threshold: float) -> int:
-        return sum(confidence >= threshold for confidence in confidences)
-
-    table(
-        [
-            *("`--sensitivity`", f"Share found of {len(found)} nodules", "False marks a scan"),
-            *(
-                f"Found of {len(in_scans)} in whole scans",
-                f"Found of {len(in_phantom)} in the phantom",
-                "Other marks in it",
-            ),
-        ],
-        (
-            [
-                *(f"{1 - t:.1f}", count(found, t) / len(found), f"{count(false, t) / len(LIDC_SCANS):.1f}"),
-                *(count(in_scans, t), count(in_phantom, t), count(beside, t)),
-            ]
-            for t in THRESHOLDS
-        ),
-    )
+def _false_marks(proposal: Proposal, truth: Mask) -> int:
+    return len(ScanMarks.of("", proposal, truth).false or ())
 
 
 def resliced(image: Image, truth: Mask, step_mm: float) -> tuple[Image, Mask]:
@@ -161,7 +111,7 @@ def robustness(model: Segmenter, data: Path) -> None:
         for name, image, truth in _variants(*case.read()) if case.id in LIDC_SCANS else ():
             proposal = model.segment(image)
             hits = [proposal.mask.voxels[window][part].any() for window, part in parts(truth.voxels)]
-            counts = (sum(hits), len(hits), len(_marks(proposal, truth.voxels)[1]))
+            counts = (sum(hits), len(hits), _false_marks(proposal, truth))
             totals[name] = totals.get(name, 0) + np.array(counts)
     rows = (
         [name, f"{hit} of {count}", f"{false / len(LIDC_SCANS):.1f}"] for name, (hit, count, false) in totals.items()
@@ -178,7 +128,7 @@ def simulated(model: Segmenter, _data: Path) -> None:
         chest = Chest(design, rng)
         image, reference = chest.scanned(protocol, rng)
         proposal = model.segment(image)
-        false += len(_marks(proposal, reference.voxels)[1])
+        false += _false_marks(proposal, reference)
         for nodule in chest.nodules:
             window, share = nodule.fractions(design.spacing, design.shape)
             truth, ours = share >= 0.5, proposal.mask.voxels[window]
@@ -196,4 +146,4 @@ def simulated(model: Segmenter, _data: Path) -> None:
 
 
 if __name__ == "__main__":
-    run("wi_unetpp", (outlining, finding, robustness, simulated))
+    run("wi_unetpp", (outlining, tumour, robustness, simulated))

@@ -19,20 +19,29 @@ def evaluate(
     labels: Annotated[str, Option(help="The folder under labels/ that holds the reference.")] = "final",
     where: Where = None,
     as_json: Annotated[bool, Option("--json", help="Every metric of every case.")] = False,
+    froc: Annotated[
+        bool, Option("--froc", help="For CT, also the share of nodules found at each rate of false marks.")
+    ] = False,
     sensitivity: Sensitivity = 0.5,
     weights: Weights = None,
 ) -> None:
     """Score the models against a folder's masks."""
     from tqdm import tqdm
 
+    from lungseg_app.evaluation import froc as curves
     from lungseg_app.evaluation.metrics import score
     from lungseg_app.evaluation.reader import prompted
     from lungseg_app.evaluation.summary import CaseScores, summarise
+    from lungseg_app.imaging import Modality
     from lungseg_app.labelling.datasets import read_dataset
     from lungseg_app.labelling.live_models import LiveModels
+    from lungseg_app.models.catalogue import name_for
 
     dataset, models = read_dataset(studies, labels).where(where), LiveModels.for_command(studies, weights)
+    if froc and (clicks or box is not None):
+        raise InputError("--froc judges unprompted proposals, so it goes with neither --clicks nor --box")
     results: dict[str, list[CaseScores]] = {}
+    marks: list[curves.ScanMarks] = []
     for case in tqdm(dataset.cases, unit="case", disable=None, leave=False):
         image, reference = case.read()
         model = models.suited_to(image.modality).segmenter
@@ -43,6 +52,8 @@ def evaluate(
                 result = prompted(model, image, reference, clicks, box)
             else:
                 continue
+            if froc and image.modality is Modality.CT:
+                marks.append(curves.ScanMarks.of(case.patient, model.segment(image, curves.SENSITIVITY), reference))
         results.setdefault(model.name, []).append(
             CaseScores(case.id, case.patient, score(result, reference, image.modality))
         )
@@ -56,7 +67,17 @@ def evaluate(
         for name, cases in results.items()
     }
     text = "\n\n".join(_as_text(name, part["summary"], part["cases"]) for name, part in report.items())
+    if froc:
+        if not (points := [asdict(point) for point in curves.froc(marks)]):
+            raise InputError(f"--froc needs a CT scan with a labelled nodule, and {studies} has none")
+        report[name_for(Modality.CT)]["froc"] = points
+        text += f"\n\n{_curve_as_text(points)}"
     print(json.dumps(report, indent=1) if as_json else text)
+
+
+def _curve_as_text(points: list[dict[str, float]]) -> str:
+    row = "{false_marks_a_scan:>18g}  {found:>13.3f}  {low:.3f} to {high:.3f}  {sensitivity:>13.2f}"
+    return "\n".join(["False marks a scan  Nodules found  95 % interval   --sensitivity", *map(row.format_map, points)])
 
 
 def _as_text(model: str, summary: Any, cases: Any) -> str:

@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 from PIL import Image as Picture
 
+from lungseg_app.imaging import Mask
+from lungseg_app.imaging.components import parts
 from lungseg_app.imaging.files import write_image
 from lungseg_app.imaging.labels import read_mask
 from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.store.folder import discover
-from tests.support.images import SAMPLES, dice, phantom, sonogram
+from tests.support.images import SAMPLES, dice, labelled_folder, phantom, sonogram
 
 
 def rows_of(path):
@@ -99,6 +101,22 @@ def test_evaluate_scores_what_segment_writes(lungseg, tmp_path):
         marked = read_mask(tmp_path / f"out/masks/{case.id}.png", image).voxels
         assert scores["dice"] == pytest.approx(dice(marked, truth.voxels) if (marked | truth.voxels).any() else 1)
     assert "assd_mm" in lungseg("evaluate", tmp_path / "cases", "--clicks", 2)[1]
+
+
+def test_evaluate_gives_the_froc_curve_of_a_folder(lungseg, tmp_path):
+    image, truth = phantom()
+    # One nodule is left out of the label, so that the surest marks include a false one.
+    (window, part), *_ = parts(truth.voxels)
+    label = Mask(truth.voxels.copy(), truth.geometry)
+    label.voxels[window] &= ~part
+    label.voxels[0, :3, :3] = True
+    labelled_folder(tmp_path, {"scan": (image, label)})
+    points = json.loads(lungseg("evaluate", tmp_path, "--froc", "--json")[1])["wi_unetpp"]["froc"]
+    found = {point["false_marks_a_scan"]: point["found"] for point in points}
+    assert found[0.125] <= found[1] == found[8] == pytest.approx(2 / 3) and points[0]["sensitivity"] < 0.2
+    assert "                 8          0.667" in lungseg("evaluate", tmp_path, "--froc")[1]
+    assert "neither --clicks" in lungseg("evaluate", tmp_path, "--froc", "--clicks", 1)[2]
+    assert "needs a CT scan" in lungseg("evaluate", labelled_folder(tmp_path / "us", {"a": sonogram()}), "--froc")[2]
 
 
 def test_the_public_set_is_imported_and_one_command_fits_it(lungseg, tmp_path):
