@@ -11,7 +11,7 @@ from lungseg_app.imaging.components import deepest
 from lungseg_app.imaging.files import read_image, write_image
 from lungseg_app.labelling.notices import described
 from lungseg_app.store.users import Users
-from tests.support.browser import Viewer, chromium
+from tests.support.browser import Viewer
 from tests.support.images import SAMPLES, drawn_wider, phantom, sonogram
 from tests.support.labels import opened, submit
 from tests.support.server import serving
@@ -26,12 +26,6 @@ def server(tmp_path_factory):
     prefixes = {name: f"/u/{users.add(name, role)}" for name, role in roles.items()}
     with serving(folder) as running:
         running.prefixes = prefixes
-        yield running
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
         yield running
 
 

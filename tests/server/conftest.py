@@ -1,0 +1,9 @@
+import pytest
+
+from tests.support.browser import chromium
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
