@@ -13,7 +13,7 @@ from lungseg_app.imaging.orientation import Axial, slice_number, slice_numbers
 from tests.support.images import awkward_grid, noise_ct
 
 
-@pytest.mark.parametrize("order", permutations(range(3)))
+@pytest.mark.parametrize("order", list(permutations(range(3))))
 def test_any_file_order_is_shown_as_from_the_feet_with_every_voxel_in_its_place(order):
     for signs in product((1, -1), repeat=3):
         affine = awkward_grid().affine[:, [*order, 3]] * (*signs, 1)

@@ -300,7 +300,7 @@ def test_a_silent_server_holds_nothing_up_for_good_and_the_list_says_when_it_is_
 def test_anatomy_is_the_right_way_up_and_a_slice_has_one_number_however_a_file_is_stored(viewer, server, case):
     image, truth = STORED_OTHERWISE[case]()
     viewer.open(case)
-    [lesion, *_] = server.call("POST", f"/infer/auto?image={case}&output=json").json()["lesions"]
+    [lesion, *others] = server.call("POST", f"/infer/auto?image={case}&output=json").json()["lesions"]
     index = np.array([lesion[axis] for axis in "kji"])
     number = {"RAS": index[0] + 1, "sagittal": index[2] + 1, "numbered": 140 - index[0]}[case]
     assert lesion["slice"] == number and f"in slice {number}<" in server.call("GET", f"/report?image={case}").text
@@ -315,7 +315,8 @@ def test_anatomy_is_the_right_way_up_and_a_slice_has_one_number_however_a_file_i
     viewer.stroke(index, geometry=image.geometry)
     viewer.press("s")
     kept = stored(server, case)
-    assert not kept[tuple(index)] and len(parts(kept)) == 2 and truth.voxels[kept].mean() > 0.75
+    assert not kept[tuple(index)] and len(parts(kept)) == len(others) and truth.voxels[kept].mean() > 0.75
+    assert all(kept[other["k"], other["j"], other["i"]] for other in others)
 
 
 def test_names_stay_text(viewer):
