@@ -23,7 +23,7 @@ FIGURES = {
     "long_axis": ("Long axis", "{:.1f} {unit}"),
     "short_axis": ("Short axis", "{:.1f} {unit}"),
     "mean_diameter": ("Mean diameter", "{:.1f} mm"),
-    "attenuation": ("Attenuation", "{:.0f} HU"),
+    "attenuation": ("Attenuation", "{:z.0f} HU"),
     "texture": ("Texture", "{}"),
     "depth": ("Depth", "{:.1f} {unit}"),
     "pleural_contact": ("Pleural contact", "{:.1f} {unit}"),
@@ -79,6 +79,7 @@ def _case(result: Result) -> dict[str, Any]:
             (lesion, list(map(_picture, close_up(image, mask, lesion))), described(lesion.row()))
             for lesion in result.lesions[:MAX_DESCRIBED]
         ],
+        "possible": [(lesion, list(map(_picture, close_up(image, mask, lesion)))) for lesion in result.possible],
     }
 
 

@@ -1,5 +1,6 @@
 """One case's mask with all that is known of it: what every export starts from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lungseg_app.imaging import Image, Mask
@@ -31,7 +32,8 @@ class Signature:
 class Result:
     """``proposed_by`` is such as "brn v2", and None for a label that began with no proposal.
 
-    Without a ``reading``, the mask is a program's. An ``approval`` is a reviewer's.
+    Without a ``reading``, the mask is a program's. An ``approval`` is a reviewer's. No mask holds the ``possible``
+    lesions.
     """
 
     source: Source
@@ -42,6 +44,7 @@ class Result:
     reading: Signature | None = None
     approval: Signature | None = None
     remark: str | None = None
+    possible: Sequence[Lesion] = ()
 
     def rows(self) -> list[dict[str, object]]:
         signed = {"read_by": self.reading and self.reading.by, "approved_by": self.approval and self.approval.by}

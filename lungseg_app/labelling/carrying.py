@@ -64,7 +64,7 @@ def carry(source: Image, label: Mask, lesions: list[Lesion], target: Image, mode
             beyond += [finding for finding in own.findings if not is_labelled and mark.at(finding.point)]
         else:
             _check_in_both(source, target, to_source, mark)
-    return Carried(Proposal(mask, tuple(beyond), own.uncertainty if beyond else 0.0), numbers)
+    return Carried(Proposal(mask, tuple(beyond), own.uncertainty if beyond else 0.0, own.near_misses), numbers)
 
 
 def _places(source: Image, to_source: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

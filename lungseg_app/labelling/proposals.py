@@ -8,7 +8,7 @@ from lungseg_app.errors import InputError, naming
 from lungseg_app.imaging import Mask, Modality
 from lungseg_app.labelling import carrying
 from lungseg_app.labelling.live_models import LiveModels
-from lungseg_app.measurements import Lesion, measure
+from lungseg_app.measurements import Lesion, measure, possible_lesions
 from lungseg_app.models.catalogue import AUTO
 from lungseg_app.models.model import DEFAULT_SENSITIVITY, Finding, Proposal
 from lungseg_app.store.carries import Carries, Carry
@@ -49,7 +49,7 @@ class Proposals:
 
     def read(self, case: Case, kept: Proposed) -> Proposal:
         findings = tuple(Finding(point, confidence) for point, confidence in kept.confidences.items())
-        return Proposal(self._labels.mask(case, kept), findings, kept.uncertainty)
+        return Proposal(self._labels.mask(case, kept), findings, kept.uncertainty, kept.near_misses)
 
     def lesions(self, case: Case, mask: Mask, start: Proposed | Reading | Proposal | None) -> list[Lesion]:
         """With the confidences of the proposal that the mask grew from, and their numbers in a phantom's first scan."""
@@ -57,6 +57,11 @@ class Proposals:
         carries = self._carries.of(case) if case.modality is Modality.CT else []
         numbers = next((carry.numbers for carry in carries if carry.proposal), None)
         return measure(self._cases.image(case), mask, proposal.confidences if proposal else None, numbers)
+
+    def possible(self, case: Case, mask: Mask, start: Proposed | Reading | Proposal | None) -> list[Lesion]:
+        """What the proposal that the mask grew from nearly marked, and the mask still lacks."""
+        proposal = start if isinstance(start, Proposal) else proposal_behind(start)
+        return possible_lesions(self._cases.image(case), mask, proposal.near_misses if proposal else ())
 
     def origins(self, cases: Iterable[Case]) -> dict[str, list[Origin]]:
         """By unread CT case, the labels that may fit it: those carried to it before, then its phantom's latest."""

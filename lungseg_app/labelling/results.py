@@ -20,7 +20,8 @@ def result_of(workspace: Workspace, case: Case) -> Result:
         proposal, maker = workspace.proposals.preview(case)
         lesions = workspace.proposals.lesions(case, proposal.mask, proposal)
         remark = f"Its label does not count: {described(standing)}" if standing.flag else None
-        return Result(case.source, image, proposal.mask, lesions, str(maker), remark=remark)
+        possible = workspace.proposals.possible(case, proposal.mask, proposal)
+        return Result(case.source, image, proposal.mask, lesions, str(maker), remark=remark, possible=possible)
     mask, approval = workspace.labels.mask(case, label), standing.approval
     mask = replace(mask, frames=mask.labelled_frames) if case.is_clip else mask
     remarks = [f"Disputed by {names(rival.reader for rival in standing.rivals)}."] if standing.rivals else []
@@ -32,6 +33,7 @@ def result_of(workspace: Workspace, case: Case) -> Result:
         reading=Signature(label.reader, label.created, imported=label.role == FILE),
         approval=Signature(approval.by, approval.created) if approval else None,
         remark=" ".join(remarks) or None,
+        possible=workspace.proposals.possible(case, mask, label),
     )
 
 

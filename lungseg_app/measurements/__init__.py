@@ -1,7 +1,7 @@
 """The lesions of a mask, measured. Nothing here is a diagnosis."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -78,6 +78,17 @@ def measure(
         lesion = _remembered(image, window, part, position < MAX_DESCRIBED)
         lesions[number] = replace(lesion, number=number, confidence=confidence)
     return [lesions[number] for number in sorted(lesions)]
+
+
+def possible_lesions(
+    image: Image, mask: Mask, near_misses: Iterable[tuple[tuple[int, ...], float, float]]
+) -> list[Lesion]:
+    """Those of a model's near misses that the mask does not hold. Each has a rough diameter, and no other figure."""
+    return [
+        Lesion(number, i, j, k, "mm", diameter, None, None, confidence, None, slice_number(image, np.array([k, j, i])))
+        for number, ((k, j, i), confidence, diameter) in enumerate(near_misses, 1)
+        if not mask.voxels[k, j, i]
+    ]
 
 
 def voxels_of(lesions: list[Lesion], mask: Mask) -> list[tuple[Window, np.ndarray]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,14 @@ class Finding:
     confidence: float
 
 
+class NearMiss(NamedTuple):
+    """A candidate that is in no mask, but was nearly accepted or is large. Its diameter is rough."""
+
+    point: Point
+    confidence: float
+    diameter_mm: float
+
+
 @dataclass(frozen=True)
 class Proposal:
     """``uncertainty`` is 0 when the model is sure of everything in the image, and at most 1."""
@@ -36,6 +44,7 @@ class Proposal:
     mask: Mask
     findings: tuple[Finding, ...]
     uncertainty: float
+    near_misses: tuple[NearMiss, ...] = ()
 
     @property
     def confidences(self) -> dict[Point, float]:

@@ -12,7 +12,7 @@ from lungseg_app.imaging import Image, Mask, Modality
 from lungseg_app.imaging.labels import STROKES, read_mask, read_segments, write_mask
 from lungseg_app.labelling.reader_session import ReaderSession
 from lungseg_app.labelling.workspace import Workspace
-from lungseg_app.measurements import measure
+from lungseg_app.measurements import measure, possible_lesions
 from lungseg_app.models import catalogue
 from lungseg_app.models.catalogue import AUTO
 from lungseg_app.models.correction import correct, follow_strokes, prompted_frames
@@ -71,14 +71,17 @@ class Infer(InferTask):
         facts: dict[str, Any] = {"model": live.segmenter.name, "version": live.version}
         if isinstance(subject, Lent):
             lesions = measure(image, mask, subject.confidences)
+            possible = possible_lesions(image, mask, subject.proposal.near_misses if subject.proposal else ())
         else:
             lesions = workspace.proposals.lesions(subject.case, replace(mask, frames=None), subject.start)
+            possible = workspace.proposals.possible(subject.case, mask, subject.start)
             facts |= self._origin(subject)
         # Slicer gives value n to the n-th name, so there is one value and one name.
         return str(path), {
             "label_names": {image.modality.label: 1},
             **facts,
             "lesions": [each.row() for each in lesions],
+            "possible_lesions": [each.row() for each in possible],
         }
 
     @staticmethod

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from lungseg_app.models.model import NearMiss
 from lungseg_app.store.revisions import Act, Decision, Maker, Proposed, Reading, Revision
 
 # The column ``act`` holds one of these, or a decision's act.
@@ -19,10 +20,12 @@ def from_row(row: sqlite3.Row, earlier: Mapping[int, Any]) -> Revision:
         {name: row[name] for name in ("number", "case_id", "image_digest", "created")},
     )
     if row["act"] == PROPOSE:
-        confidences, uncertainty = {tuple(at): value for at, value in info.pop("findings")}, info.pop("uncertainty")
-        return Proposed(
-            **place, mask=row["mask"], maker=Maker(**info), confidences=confidences, uncertainty=uncertainty
-        )
+        found = {
+            "confidences": {tuple(at): value for at, value in info.pop("findings")},
+            "uncertainty": info.pop("uncertainty"),
+            "near_misses": tuple(NearMiss(tuple(at), *rest) for at, *rest in info.pop("near_misses", ())),
+        }
+        return Proposed(**place, **found, mask=row["mask"], maker=Maker(**info))
     if row["act"] in (READ, EDIT):
         same = {name: row[name] for name in ("mask", "received", "role", "started_from", "tag", "seconds", "clicks")}
         proposal = earlier.get(row["proposal"])

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from lungseg_app.models.model import NearMiss
+
 # MONAI Label's tags for a label and for a proposal.
 FINAL, PROPOSAL = "final", "original"
 CARRIED = "carried"
@@ -46,6 +48,7 @@ class Proposed(Revision):
     maker: Maker
     confidences: dict[tuple[int, ...], float]
     uncertainty: float
+    near_misses: tuple[NearMiss, ...]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -69,6 +69,14 @@ def phantom(nodules=3, seed=77):
 
 
 @cache
+def faint_phantom():
+    """With nodules that the model is less than sure of."""
+    rng = np.random.default_rng(78)
+    design = Design(10, (4, 7), (-720, -600), 1.0, 1.25, 36)
+    return Chest(design, rng).scanned(scanner.Protocol(), rng)
+
+
+@cache
 def sonogram(seed=0, frames=1, lesions=1, view="fan"):
     clip = Simulator().clip((77, seed), frames, lesions, view)
     image = frames_image(to_grey(clip.frames.reshape(*clip.masks.shape, -1)))

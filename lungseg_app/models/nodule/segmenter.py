@@ -15,7 +15,7 @@ from lungseg_app.imaging.orientation import Axial
 from lungseg_app.models import prompts
 from lungseg_app.models.compiled import ANY
 from lungseg_app.models.examples import Example, Group
-from lungseg_app.models.model import Finding, Proposal, Segmenter, uncertainty_of
+from lungseg_app.models.model import Finding, NearMiss, Proposal, Segmenter, uncertainty_of
 from lungseg_app.models.network import Network
 from lungseg_app.models.nodule import samples
 from lungseg_app.models.nodule.enhancement import enhance
@@ -34,6 +34,8 @@ OUTLINER_CHANNELS = PICTURE_CHANNELS + prompts.CHANNELS
 MAX_CANDIDATES = 300
 # The cut that gives the best expected Dice is half of that Dice, which matters for lesions that are mostly border.
 CUT = 0.42
+# The share of the threshold from which a candidate is a near miss, and that for a large one.
+NEAR_SHARE, LARGE_SHARE, LARGE_MM = 0.75, 0.5, 15.0
 FEATURE_VOXELS = 24
 WHOLE_SCAN_SITES, MAX_SEARCHED = 5000, 8
 
@@ -85,33 +87,46 @@ class NoduleSegmenter(Segmenter):
         axial, scan = _axial(image)
         voxels = np.zeros(image.voxels.shape, bool)
         marked = axial.turn(voxels)
-        findings, confidences, disagreements = [], [], []
+        findings, confidences, disagreements, rejected = [], [], [], []
         waiting = (c for c in self.candidates(scan, floor=float(np.clip(threshold, 0.05, 0.25))) if not marked[c.point])
         while batch := list(islice(waiting, crops_at_once())):
             for candidate, confidence, outline in self._outlined(scan, batch, threshold):
                 if marked[candidate.point]:
                     continue
                 confidences.append(confidence)
-                if outline and not outline.is_empty:
+                if outline and (confidence < threshold or outline.is_empty):
+                    rejected.append((candidate.point, confidence, outline.mask))
+                elif outline:
                     marked[outline.mask.window] |= outline.mask.values
                     centre = start(outline.mask.window) + deepest(outline.mask.values, scan.spacing)
                     findings.append(Finding(as_point(axial.turn_point_back(centre)), confidence))
                     disagreements.append(outline.uncertainty)
-        return Proposal(Mask(voxels, image.geometry), tuple(findings), uncertainty_of(confidences, disagreements))
+        near_misses = tuple(
+            miss._replace(point=as_point(axial.turn_point_back(np.array(miss.point))))
+            for miss in _near_misses(rejected, scan.spacing, threshold)
+            if not marked[miss.point]
+        )
+        uncertainty = uncertainty_of(confidences, disagreements)
+        return Proposal(Mask(voxels, image.geometry), tuple(findings), uncertainty, near_misses)
 
     def _outlined(
         self, scan: Raster, batch: Sequence[Candidate], threshold: float
     ) -> Iterator[tuple[Candidate, float, Outline | None]]:
-        """A confidence is the finder's, times the outliner's when it looks without a click."""
+        """A confidence is the finder's, times the outliner's when it looks without a click.
+
+        A candidate below the threshold has only that look as its outline, or none.
+        """
         crops = [Crop(scan, self.outliner.framing.around(candidate.window, scan.spacing)) for candidate in batch]
         confidences = np.array([candidate.probability for candidate in batch])
         # The second look can only lower the confidence, so it is spared where that is too low already.
-        likely = np.flatnonzero(confidences >= threshold)
-        confidences[likely] *= [outline.confidence for outline in self.outliner.look([crops[n] for n in likely])]
+        least = [threshold * _near_share((size(candidate.window) * scan.spacing).max()) for candidate in batch]
+        likely = np.flatnonzero(confidences >= least)
+        outlines = dict(zip(likely, self.outliner.look([crops[n] for n in likely]), strict=True))
+        confidences[likely] *= [outline.confidence for outline in outlines.values()]
         clicked = {
             n: replace(crops[n], prompt=Prompt(inside=(batch[n].point,))) for n in likely if confidences[n] >= threshold
         }
-        outlines = dict(zip(clicked, self.outliner.settle(list(clicked.values())), strict=True))
+        outlines.update(zip(clicked, self.outliner.settle(list(clicked.values())), strict=True))
         return ((candidate, float(confidences[n]), outlines.get(n)) for n, candidate in enumerate(batch))
 
     def _lesion(self, image: Image, prompt: Prompt, before: Patch | None) -> Patch:
@@ -165,6 +180,22 @@ class NoduleSegmenter(Segmenter):
         centre = axial.turn_point(np.array(point)) if point else middle(whole(scan.voxels.shape))
         region = Region(centre, self.settings["finder"]["step_mm"] / scan.spacing, (FEATURE_VOXELS,) * 3)
         return pooled(cast(FinderNetwork, self.networks["finder"].module).encode, finder_input(scan, region))
+
+
+def _near_share(size_mm: float) -> float:
+    return LARGE_SHARE if size_mm >= LARGE_MM else NEAR_SHARE
+
+
+def _near_misses(
+    rejected: Sequence[tuple[Point, float, Patch]], spacing: np.ndarray, threshold: float
+) -> Iterator[NearMiss]:
+    """The surest first. Candidates within one outline are one lesion."""
+    outlines: list[Patch] = []
+    for point, confidence, outline in sorted(rejected, key=lambda candidate: -candidate[1]):
+        diameter = float(np.cbrt(6 / np.pi * max(1, np.count_nonzero(outline.values)) * spacing.prod()))
+        if confidence >= threshold * _near_share(diameter) and not any(other.at(point) for other in outlines):
+            outlines.append(outline)
+            yield NearMiss(point, confidence, diameter)
 
 
 def _moved(window: Window, move: Callable[[np.ndarray], np.ndarray]) -> Window:

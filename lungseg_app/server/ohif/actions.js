@@ -1,4 +1,5 @@
 // Everything that a reader can do, once, for the toolbar, the panel and the hotkeys.
+import { ACCEPT_POSSIBLE, NEXT_POSSIBLE } from './possible.js';
 import { session } from './session.js';
 
 export const TOOLS = [
@@ -22,6 +23,8 @@ export const ACTIONS = {
   noLesion: { label: 'No lesion', key: 'x', run: () => session.submitNoLesion() },
   confirm: { label: 'Confirm frame', key: 'c', run: () => session.confirm({ advance: true }) },
   uncheck: { label: 'Uncheck', key: 'u', run: () => session.confirm({ checked: false }) },
+  nextPossible: NEXT_POSSIBLE,
+  acceptPossible: ACCEPT_POSSIBLE,
   readings: { label: 'Readings and history', key: 'o', run: () => session.compare() },
   approve: { label: 'Approve', key: 'p', run: () => session.approve() },
   flag: { label: 'Flag', key: 'f', run: () => session.compare(true) },

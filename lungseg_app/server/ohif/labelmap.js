@@ -42,13 +42,18 @@ export class Labelmap {
     this.area = this.columns * this.images[0].rows;
   }
 
+  // Those that show slices.
+  viewports() {
+    const { cornerstoneViewportService: service } = this.services;
+    const all = service.getViewportIds().map((id) => service.getCornerstoneViewport(id));
+    return all.filter((each) => each?.getImageData() && each.type !== cornerstone.Enums.ViewportType.VOLUME_3D);
+  }
+
   // A new layout has new viewports, and none of them shows the mask until it is told to.
   async showEverywhere() {
-    const { segmentationService, cornerstoneViewportService } = this.services;
-    for (const id of cornerstoneViewportService.getViewportIds()) {
-      const viewport = cornerstoneViewportService.getCornerstoneViewport(id);
-      const drawable = viewport?.getImageData() && viewport.type !== cornerstone.Enums.ViewportType.VOLUME_3D;
-      if (drawable && !segmentationService.getSegmentationRepresentations(id, { segmentationId: ID }).length) {
+    const { segmentationService } = this.services;
+    for (const { id } of this.viewports()) {
+      if (!segmentationService.getSegmentationRepresentations(id, { segmentationId: ID }).length) {
         await segmentationService.addSegmentationRepresentation(id, { segmentationId: ID, type: 'Labelmap' });
       }
     }
@@ -98,6 +103,10 @@ export class Labelmap {
     const [i, j, k] = cornerstone.utilities.transformWorldToIndex(viewport.getImageData().imageData, world);
     const isStack = viewport.type === cornerstone.Enums.ViewportType.STACK;
     return [i, j, this.imageIds.indexOf(isStack ? viewport.getCurrentImageId() : viewport.getImageIds()[k])];
+  }
+
+  worldOf([i, j, k]) {
+    return cornerstone.utilities.imageToWorldCoords(this.imageIds[k], [i + 0.5, j + 0.5]);
   }
 
   frameShown() {

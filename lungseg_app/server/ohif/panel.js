@@ -1,6 +1,7 @@
 // The side panel.
 import { ACTIONS } from './actions.js';
 import { HEADING, button, element, row, shownIf } from './elements.js';
+import { createPossibleLesions } from './possible.js';
 import { session } from './session.js';
 import { createTimeline } from './timeline.js';
 
@@ -127,6 +128,7 @@ export function createPanel() {
     brush.line,
     sensitivity.line,
     row(button(ACTIONS.segment)),
+    createPossibleLesions(),
     element('div', HEADING, 'Lesions: diameter and confidence'),
     list,
     element('div', 'text-aqua-pale p-2 text-[11px]', 'A research tool, not a medical device.'),

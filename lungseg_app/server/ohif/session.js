@@ -10,7 +10,7 @@ export const BRUSHES = ['CircularBrush', 'CircularEraser'];
 const DAB_MS = 450;
 const RETRY_MS = 3000;
 // A step to undo. `revision` is what it grew from, and `read` says that it is that stored reading, unchanged.
-const BLANK = { runs: [], lesions: [], checked: [], revision: null, origin: '', read: false };
+const BLANK = { runs: [], lesions: [], possible: [], checked: [], revision: null, origin: '', read: false };
 
 const pause = (ms) => new Promise((wake) => setTimeout(wake, ms));
 const address = () => new URLSearchParams(window.location.search);
@@ -215,7 +215,7 @@ class Session extends EventTarget {
     while (this.labelmap && !this.state.lesions) {
       const { state } = this;
       const answer = await this.post('click', this.shown).catch(() => null);
-      state.lesions = answer?.lesions ?? null;
+      if (answer) Object.assign(state, { lesions: answer.lesions, possible: answer.possible });
       this.outOfDate = !answer;
       this.changed();
       if (!answer) await pause(RETRY_MS);

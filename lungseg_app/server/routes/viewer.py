@@ -18,6 +18,7 @@ from lungseg_app.imaging.runs import from_runs, to_runs
 from lungseg_app.labelling.notices import described, names
 from lungseg_app.labelling.strategies import DEFAULT
 from lungseg_app.labelling.workspace import Workspace
+from lungseg_app.measurements import Lesion
 from lungseg_app.models.correction import correct, without_lesion
 from lungseg_app.models.prompts import Prompt, check_prompt
 from lungseg_app.server.params import ClickParams, FrameParams, InferParams, NextParams
@@ -68,11 +69,16 @@ class _Screen:
         return self._workspace.labels.numbered(self._case, number) if number else None
 
     def reply(self, mask: Mask, start: Proposed | Reading | None) -> dict[str, Any]:
-        lesions = []
-        for lesion in self._workspace.proposals.lesions(self._case, replace(mask, frames=None), start):
-            at, row = self._layout.turn_point(np.array([lesion.k, lesion.j, lesion.i]))[::-1].tolist(), lesion.row()
-            lesions.append(row | {"at": at, "described": report.described(row)})
-        return {"runs": to_runs(Mask(self._layout.turn(mask.voxels), self.geometry)), "lesions": lesions}
+        proposals, runs = self._workspace.proposals, to_runs(Mask(self._layout.turn(mask.voxels), self.geometry))
+        return {
+            "runs": runs,
+            "lesions": list(map(self._listed, proposals.lesions(self._case, replace(mask, frames=None), start))),
+            "possible": list(map(self._listed, proposals.possible(self._case, mask, start))),
+        }
+
+    def _listed(self, lesion: Lesion) -> dict[str, Any]:
+        at, row = self._layout.turn_point(np.array([lesion.k, lesion.j, lesion.i]))[::-1].tolist(), lesion.row()
+        return row | {"at": at, "described": report.described(row)}
 
     def revision(self, revision: Proposed | Reading) -> dict[str, Any]:
         """To start from."""
