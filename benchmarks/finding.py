@@ -39,6 +39,7 @@ class Scan:
     case: Labelled
     marks: ScanMarks
     voxel_mm3: float
+    possible: int = 0
 
     def diameter_mm(self, mark: Mark) -> float:
         return float(np.cbrt(6 / np.pi * np.count_nonzero(mark.voxels.values) * self.voxel_mm3))
@@ -68,7 +69,8 @@ def whole_scans(model: Segmenter, data: Path, card: Card) -> Iterator[Scan]:
             agreed = [row for row in rows if row.get("kind", "nodule") == "nodule" and int(row["readers"]) >= 3]
             lesions = [m for m in marks.lesions if case.id not in seen and any(is_at(m, row, image) for row in agreed)]
             false = [m for m in marks.false or () if not any(is_at(m, row, image) for row in rows)]
-            yield Scan(case, ScanMarks(case.id, lesions, false), image.geometry.spacing.prod())
+            possible = len(model.segment(image).near_misses)
+            yield Scan(case, ScanMarks(case.id, lesions, false), image.geometry.spacing.prod(), possible)
 
 
 def crops(model: Segmenter, data: Path) -> Iterator[Scan]:
@@ -145,6 +147,7 @@ def main() -> None:
         *([f"Found in {name}", f"{sum(own)} of {len(own)}"] for name, own in found.items()),
         ["False marks a scan", f"{len(sizes) / len(whole):.1f}"],
         [f"False marks of {LARGE_MM:g} mm or more, in all", sum(size >= LARGE_MM for size in sizes)],
+        ["Possible lesions a scan", f"{np.mean([scan.possible for scan in whole]):.1f}"],
         ["Found in the real phantom", in_phantom(model, options.data)],
     ]
     table(["At the default sensitivity", ""], rows)
