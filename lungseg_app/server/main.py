@@ -1,5 +1,6 @@
 """The app class. MONAI Label looks for it in a file of this name."""
 
+import gc
 import logging
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,8 @@ class LungsegApp(MONAILabelApp):
         for problem in self.pacs.problems() if self.pacs else ():
             logging.getLogger(__name__).warning(problem)
         web.take_over(self)
+        # Listing many cases sets off full collections, and each would walk torch's objects and every case again.
+        gc.freeze()
         self.jobs.keep_up(*((self.pacs.list_if_due, self.pacs.fetch_ahead, self.pacs.send) if self.pacs else ()))
 
     def problems(self) -> list[str]:

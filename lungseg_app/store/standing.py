@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import reduce
+from functools import cached_property, reduce
 
 from lungseg_app.store.revisions import FILE, FINAL, Act, Decision, Reading, Revision
 
@@ -38,7 +38,7 @@ class Standing:
         verdict = self.verdicts.get(reading.number)
         return verdict if verdict and verdict.act is Act.FLAG else None
 
-    @property
+    @cached_property
     def flag(self) -> Decision | None:
         return self.flag_on(self.leading) if self.leading else None
 
@@ -46,7 +46,7 @@ class Standing:
     def approval(self) -> Decision | None:
         return self.verdicts.get(self.leading.number) if self.leading and not self.flag else None
 
-    @property
+    @cached_property
     def label(self) -> Reading | None:
         """The label that counts."""
         return None if self.flag else self.leading
