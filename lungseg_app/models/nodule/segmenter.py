@@ -114,19 +114,18 @@ class NoduleSegmenter(Segmenter):
     ) -> Iterator[tuple[Candidate, float, Outline | None]]:
         """A confidence is the finder's, times the outliner's when it looks without a click.
 
-        A candidate below the threshold has only that look as its outline, or none.
+        Those that may be near misses are outlined too, so that their size is what a click would give.
         """
         crops = [Crop(scan, self.outliner.framing.around(candidate.window, scan.spacing)) for candidate in batch]
         confidences = np.array([candidate.probability for candidate in batch])
-        # The second look can only lower the confidence, so it is spared where that is too low already.
         least = [threshold * _near_share((size(candidate.window) * scan.spacing).max()) for candidate in batch]
+        # The second look can only lower the confidence, so it is spared where that is too low already.
         likely = np.flatnonzero(confidences >= least)
-        outlines = dict(zip(likely, self.outliner.look([crops[n] for n in likely]), strict=True))
-        confidences[likely] *= [outline.confidence for outline in outlines.values()]
+        confidences[likely] *= [outline.confidence for outline in self.outliner.look([crops[n] for n in likely])]
         clicked = {
-            n: replace(crops[n], prompt=Prompt(inside=(batch[n].point,))) for n in likely if confidences[n] >= threshold
+            n: replace(crops[n], prompt=Prompt(inside=(batch[n].point,))) for n in likely if confidences[n] >= least[n]
         }
-        outlines.update(zip(clicked, self.outliner.settle(list(clicked.values())), strict=True))
+        outlines = dict(zip(clicked, self.outliner.settle(list(clicked.values())), strict=True))
         return ((candidate, float(confidences[n]), outlines.get(n)) for n, candidate in enumerate(batch))
 
     def _lesion(self, image: Image, prompt: Prompt, before: Patch | None) -> Patch:
