@@ -19,7 +19,7 @@ from benchmarks.ct import LIDC_SCANS, nodules
 from lungseg_app.evaluation.froc import SENSITIVITY, Mark, ScanMarks, froc
 from lungseg_app.formats.overlay import close_up
 from lungseg_app.imaging import Image, Mask
-from lungseg_app.imaging.components import start
+from lungseg_app.imaging.components import ball_diameter, start
 from lungseg_app.imaging.files import read_image
 from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.measurements import measure
@@ -42,7 +42,7 @@ class Scan:
     possible: int = 0
 
     def diameter_mm(self, mark: Mark) -> float:
-        return float(np.cbrt(6 / np.pi * np.count_nonzero(mark.voxels.values) * self.voxel_mm3))
+        return ball_diameter(float(np.count_nonzero(mark.voxels.values) * self.voxel_mm3))
 
 
 def listed(path: Path, case: str) -> list[dict[str, str]]:

@@ -84,6 +84,10 @@ def _between_gaps(mask: np.ndarray) -> list[Window]:
     return []
 
 
+def ball_diameter(volume: float) -> float:
+    return float(np.cbrt(6 * volume / np.pi))
+
+
 def dice(first: np.ndarray, second: np.ndarray) -> float:
     """Two empty masks agree fully."""
     total = np.count_nonzero(first) + np.count_nonzero(second)

@@ -10,7 +10,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from lungseg_app.imaging import Image, Mask, Modality
-from lungseg_app.imaging.components import Window, deepest, start
+from lungseg_app.imaging.components import Window, ball_diameter, deepest, start
 from lungseg_app.imaging.orientation import slice_number
 from lungseg_app.measurements import ct, ultrasound
 
@@ -125,7 +125,7 @@ def _one(image: Image, window: Window, part: np.ndarray, described: bool) -> Les
         volume = float(np.count_nonzero(part) * abs(np.linalg.det(image.geometry.affine)))
         if described:
             volume, figures = ct.describe(image, window, part)
-        diameter, centre = np.cbrt(6 * volume / np.pi), deepest(part, spacing)
+        diameter, centre = ball_diameter(volume), deepest(part, spacing)
     else:
         frame = int(part.sum(axis=(1, 2)).argmax())
         area = float(part[frame].sum() * spacing[1:].prod())

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from lungseg_app.imaging import Image
-from lungseg_app.imaging.components import Window, block, depth, size, start, widened
+from lungseg_app.imaging.components import Window, ball_diameter, block, depth, size, start, widened
 from lungseg_app.imaging.orientation import Axial
 from lungseg_app.measurements import bands, shapes
 
@@ -98,7 +98,7 @@ def _core(values: np.ndarray, inside: np.ndarray, spacing: np.ndarray) -> np.nda
 
 
 def _diameter_mm(inside: np.ndarray, spacing: np.ndarray) -> float:
-    return float(np.cbrt(6 * np.count_nonzero(inside) * spacing.prod() / np.pi))
+    return ball_diameter(np.count_nonzero(inside) * spacing.prod())
 
 
 def _texture(core: np.ndarray, diameter_mm: float, spacing: np.ndarray) -> str:

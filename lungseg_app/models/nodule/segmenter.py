@@ -10,7 +10,7 @@ import numpy as np
 from torch import nn
 
 from lungseg_app.imaging import Image, Mask, Modality
-from lungseg_app.imaging.components import Window, block, deepest, middle, size, start, whole, widened
+from lungseg_app.imaging.components import Window, ball_diameter, block, deepest, middle, size, start, whole, widened
 from lungseg_app.imaging.orientation import Axial
 from lungseg_app.models import prompts
 from lungseg_app.models.compiled import ANY
@@ -191,7 +191,7 @@ def _near_misses(
     """The surest first. Candidates within one outline are one lesion."""
     outlines: list[Patch] = []
     for point, confidence, outline in sorted(rejected, key=lambda candidate: -candidate[1]):
-        diameter = float(np.cbrt(6 / np.pi * max(1, np.count_nonzero(outline.values)) * spacing.prod()))
+        diameter = ball_diameter(spacing.prod() * max(1, np.count_nonzero(outline.values)))
         if confidence >= threshold * _near_share(diameter) and not any(other.at(point) for other in outlines):
             outlines.append(outline)
             yield NearMiss(point, confidence, diameter)
