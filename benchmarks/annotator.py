@@ -24,7 +24,8 @@ from lungseg_app.models.model import Segmenter
 from lungseg_app.models.weights import Card
 from lungseg_app.retraining.plan import weight_for
 from lungseg_app.training.dataset import Dataset, Labelled
-from lungseg_app.training.trainer import GENTLE_RATE, Recipe, train
+from lungseg_app.training.recipe import Recipe
+from lungseg_app.training.trainer import train
 
 PACKS = {"brn": "breast_lesions", "wi_unetpp": "nodule_crops"}
 BUDGETS = (8, 16, 32)
@@ -107,7 +108,7 @@ def main() -> None:
         pool = [cases[n] for n in np.random.default_rng(seed).permutation(len(cases))[: options.pool]]
         seen, recipe = (
             [look(first, case) for case in pool],
-            Recipe(card.model, steps=options.steps, rate=GENTLE_RATE, seed=seed),
+            Recipe(card.model, steps=options.steps, rate=1.5e-3, seed=seed),
         )
         for name in NAMES:
             models = rounds(name, options.weights, pool, seen, recipe)

@@ -30,7 +30,7 @@ from lungseg_app.imaging.labels import read_mask, write_mask
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.models import catalogue
 from lungseg_app.retraining.run import retrain
-from lungseg_app.training.trainer import Recipe
+from lungseg_app.training.recipe import Recipe
 from tests.support.images import sonogram
 from tests.support.server import wait_for
 

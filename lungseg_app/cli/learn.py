@@ -17,8 +17,9 @@ def train(
         list[Path], Argument(metavar="STUDIES...", help="Labelled folders. The first gets the new version.")
     ],
     model: Annotated[str, Option(help="brn or wi_unetpp.")],
-    minutes: Annotated[float | None, Option(help="The most training time, for both networks.  [default: 1]")] = None,
+    minutes: Annotated[float | None, Option(help="Train for this long, not for a set number of steps.")] = None,
     steps: Annotated[int | None, Option(help="Train each network for this many steps.")] = None,
+    overnight: Annotated[bool, Option("--overnight", help="Take many more steps, and judge on more cases.")] = False,
     from_scratch: Annotated[bool, Option("--from-scratch", help="Start anew, not from the current version.")] = False,
     variant: Annotated[
         str | None, Option(help="From scratch: resnet18 or vgg16 for brn, 3d or 2d for wi_unetpp.")
@@ -36,12 +37,14 @@ def train(
     from lungseg_app.labelling.workspace import Workspace
     from lungseg_app.models import distributed
     from lungseg_app.models.weights import SHIPPED
+    from lungseg_app.retraining.rehearsal import rehearsal
     from lungseg_app.retraining.run import retrain
     from lungseg_app.store.database import Database
     from lungseg_app.training import trainer
     from lungseg_app.training.preparing import unused
+    from lungseg_app.training.recipe import Recipe
 
-    recipe = trainer.Recipe(model, minutes, steps, from_scratch, variant, only, rate, seed, command_line())
+    recipe = Recipe(model, minutes, steps, from_scratch, variant, only, rate, seed, command_line(), overnight)
     weighted = zip(studies, _shares(shares, len(studies)), strict=True)
     if not out:
         # The first folder gets a store, so that its labels are read as revisions.
@@ -51,6 +54,7 @@ def train(
         raise InputError("a version needs both networks trained; give --out to train only one from scratch")
     with distributed.joined(), _progress_bar(silent=distributed.rank() > 0) as report:
         if out:
+            datasets += rehearsal(recipe, datasets)
             card = trainer.train(recipe, datasets, weights or SHIPPED / model, out, out / ".training", report)
             outcome = f"Wrote {model} to {out}{unused(card.data)}"
         else:
@@ -71,7 +75,7 @@ def models(
     ] = None,
 ) -> None:
     """List a folder's model versions, promote one, or roll back. A running server follows at once."""
-    from lungseg_app.labelling.workspace import AUTOMATIC
+    from lungseg_app.labelling.new_labels import AUTOMATIC
     from lungseg_app.models import catalogue
     from lungseg_app.store import training_status
     from lungseg_app.store.database import Database

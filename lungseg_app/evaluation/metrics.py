@@ -6,7 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from lungseg_app.imaging import Mask, Modality
-from lungseg_app.imaging.components import bounds, parts
+from lungseg_app.imaging.components import bounds, dice, numbered, parts
+
+# A mark has found a lesion if they share this much of their union.
+MIN_OVERLAP = 0.1
 
 
 @dataclass(frozen=True)
@@ -35,13 +38,8 @@ class Scores:
 
 def score(result: Mask, reference: Mask, modality: Modality) -> Scores:
     """Of a clip, only the reference's checked frames count. Distances in ultrasound stay within a frame."""
-    if not result.geometry.matches(reference.geometry):
-        raise ValueError("expected both masks on one grid")
-    frames = slice(None) if modality is Modality.CT else list(reference.labelled_frames)
-    ours, theirs = result.voxels[frames], reference.voxels[frames]
-    total = ours.size
-    window = bounds(ours | theirs)
-    ours, theirs = ours[window], theirs[window]
+    ours, theirs = _compared(result, reference, modality)
+    total = reference.voxels[_frames(reference, modality)].size
     hits = int(np.count_nonzero(ours & theirs))
     extra, missed = int(np.count_nonzero(ours)) - hits, int(np.count_nonzero(theirs)) - hits
     union = hits + extra + missed
@@ -73,6 +71,43 @@ def score(result: Mask, reference: Mask, modality: Modality) -> Scores:
         false_marks=sum(not theirs[block][part].any() for block, part in parts(ours)),
         unit=reference.geometry.unit,
     )
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a reader would have to mend in a proposal. A mark that merely touches a lesion has not found it."""
+
+    dice: float
+    missed: int
+    false_marks: int
+
+    @property
+    def errors(self) -> int:
+        return self.missed + self.false_marks
+
+    @classmethod
+    def of(cls, result: Mask, reference: Mask, modality: Modality) -> "Result":
+        ours, theirs = _compared(result, reference, modality)
+        if not (ours.any() and theirs.any()):
+            return cls(float(ours.any() == theirs.any()), len(parts(theirs)), len(parts(ours)))
+        (marks, mark_count), (lesions, lesion_count) = numbered(ours), numbered(theirs)
+        (mark, lesion), shared = np.unique([marks[ours & theirs], lesions[ours & theirs]], axis=1, return_counts=True)
+        union = np.bincount(marks[ours])[mark] + np.bincount(lesions[theirs])[lesion] - shared
+        found, true = (len(set(numbers[shared >= MIN_OVERLAP * union])) for numbers in (lesion, mark))
+        return cls(dice(ours, theirs), lesion_count - found, mark_count - true)
+
+
+def _frames(reference: Mask, modality: Modality) -> slice | list[int]:
+    return slice(None) if modality is Modality.CT else list(reference.labelled_frames)
+
+
+def _compared(result: Mask, reference: Mask, modality: Modality) -> tuple[np.ndarray, np.ndarray]:
+    """Both masks on the frames that count, cut to what either marks."""
+    if not result.geometry.matches(reference.geometry):
+        raise ValueError("expected both masks on one grid")
+    ours, theirs = (mask.voxels[_frames(reference, modality)] for mask in (result, reference))
+    window = bounds(ours | theirs)
+    return ours[window], theirs[window]
 
 
 def _ratio(part: int, whole: int) -> float | None:

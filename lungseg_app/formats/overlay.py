@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from lungseg_app.imaging import Image, Mask, Modality
-from lungseg_app.imaging.components import Window, block, size, start, whole, widened
+from lungseg_app.imaging.components import Window, block, bounds, size, start, whole, widened
 from lungseg_app.imaging.orientation import Axial
 from lungseg_app.measurements import Lesion
 from lungseg_app.models.nodule.enhancement import lung_window
@@ -81,6 +81,17 @@ def thumbnail(image: Image, mask: Mask) -> np.ndarray:
 def section_picture(image: Image, mask: Mask, section: int, window: Window | None = None) -> np.ndarray:
     """One slice or frame as screens lay it out, or a ``window`` of it."""
     return _Sections(image, mask).draw(section, PANEL, window, width=2)
+
+
+def side_by_side(image: Image, before: Mask, after: Mask, label: Mask) -> np.ndarray:
+    """The three on the slice or checked frame in which the first two differ most."""
+    views, frames = [_Sections(image, mask) for mask in (before, after, label)], label.frames
+    differing = [np.count_nonzero(a != b) for a, b in zip(views[0].marked, views[1].marked, strict=True)]
+    section = max(frames or range(len(differing)), key=differing.__getitem__)
+    window = None
+    if image.modality is Modality.CT and differing[section]:
+        window = widened(bounds(views[0].marked[section] != views[1].marked[section]), 40, views[0].marked.shape[1:])
+    return np.hstack([view.draw(section, SMALL_PANEL, window) for view in views])
 
 
 def close_up(image: Image, mask: Mask, lesion: Lesion) -> tuple[np.ndarray, np.ndarray]:

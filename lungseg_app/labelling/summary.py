@@ -5,9 +5,11 @@ from dataclasses import asdict
 from typing import Any
 
 from lungseg_app.imaging import Modality
+from lungseg_app.labelling import effort
+from lungseg_app.labelling.new_labels import AUTOMATIC, new_labels
 from lungseg_app.labelling.notices import described, names
 from lungseg_app.labelling.presegmenting import REFUSED, Presegmenter
-from lungseg_app.labelling.workspace import AUTOMATIC, Workspace
+from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.models import catalogue
 from lungseg_app.store import training_status
 from lungseg_app.store.cases import Case
@@ -46,11 +48,19 @@ def summary(workspace: Workspace) -> dict[str, Any]:
             m: _agreement(workspace, [labels[c.id] for c in cases if c.modality is m and c.id in labels])
             for m in Modality
         },
+        "effort": {
+            m: effort.by_version(
+                effort.first_readings(record for case, record in records if case.modality is m),
+                workspace.labels.agreements(),
+            )
+            for m in Modality
+        },
         "models": [
             {
                 "name": name,
                 "modality": kind.modality,
-                "new_labels": workspace.new_labels(name),
+                "new_labels": len(new_labels(workspace, name)),
+                "before_live": workspace.versions.before_live(name),
                 "versions": list(map(asdict, workspace.versions.all(name))),
             }
             for name, kind in catalogue.MODELS.items()

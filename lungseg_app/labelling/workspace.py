@@ -14,9 +14,9 @@ from lungseg_app.imaging import Image, Mask, Modality
 from lungseg_app.labelling.live_models import LiveModels
 from lungseg_app.labelling.notices import Receipt
 from lungseg_app.labelling.proposals import Proposals
-from lungseg_app.models import catalogue
 from lungseg_app.store.carries import Carries
 from lungseg_app.store.cases import Case, Cases
+from lungseg_app.store.changes import Changes
 from lungseg_app.store.database import Database
 from lungseg_app.store.handouts import Handouts
 from lungseg_app.store.labels import Labels
@@ -29,7 +29,6 @@ from lungseg_app.store.versions import Versions
 from lungseg_app.training.dataset import Dataset, Labelled
 
 QUICK_FILES = 500
-AUTOMATIC = "retrain after"
 
 
 class Workspace:
@@ -40,6 +39,7 @@ class Workspace:
         self.handouts = Handouts(self.database)
         self.mirror = Mirror(self.database, self.cases, self.labels)
         self.versions = Versions(self.database)
+        self.changes = Changes(self.database, self.labels.files)
         self.presegmentations = Presegmentations(self.database)
         self.split = Split(self.database, self.cases)
         self.carries = Carries(self.database)
@@ -107,14 +107,6 @@ class Workspace:
             decision = self.labels.add_decision(case, act, reading, by, comment)
         self.handouts.release(case, by)
         return decision
-
-    def note_training(self, model: str) -> None:
-        self.database.set_setting(f"{model} last trained", time.time())
-
-    def new_labels(self, model: str) -> int:
-        """How many cases have been submitted since the model's last run began, whatever came of it."""
-        since, modality = self.database.setting(f"{model} last trained", 0), catalogue.MODELS[model].modality
-        return sum(case.modality is modality and label.created > since for case, label in self.labels.counting())
 
     def dataset(self, modality: Modality | None = None) -> Dataset:
         """The labels that count, to learn from and score against."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -20,7 +20,7 @@ MAX_OVERSAMPLING = 10
 class Example:
     """A raster and its lesions, numbered from 1. ``sites`` are voxels worth looking at for what is not one.
 
-    It is drawn in proportion to its ``weight``.
+    It is drawn in proportion to its ``weight``. ``case`` names the label that it is from; a simulated one has none.
     """
 
     path: Path
@@ -28,15 +28,18 @@ class Example:
     lesions: list[Window]
     sites: np.ndarray
     weight: float
+    case: str = ""
 
     @classmethod
-    def stored(cls, path: Path, raster: Raster, mask: np.ndarray, sites: np.ndarray, weight: float = 1.0) -> Example:
+    def stored(
+        cls, path: Path, raster: Raster, mask: np.ndarray, sites: np.ndarray, weight: float = 1.0, case: str = ""
+    ) -> Example:
         layers = np.lib.format.open_memmap(path, "w+", raster.voxels.dtype, (2, *mask.shape))
         layers[0] = raster.voxels
         lesions = parts(mask)[:255]
         for number, (window, part) in enumerate(lesions, 1):
             layers[1][window][part] = number
-        return cls(path, raster.spacing, [window for window, _ in lesions], sites, weight)
+        return cls(path, raster.spacing, [window for window, _ in lesions], sites, weight, case)
 
     def open(self) -> tuple[Raster, np.ndarray]:
         """The raster, and each voxel's lesion number."""
@@ -46,10 +49,17 @@ class Example:
 
 @dataclass(frozen=True)
 class Group:
-    """The examples of one studies folder, and the share of draws that they get."""
+    """The examples of one studies folder, and the share of draws that they get.
+
+    ``rehearsed`` ones are simulated, and stand for what the model knew before it was fine-tuned.
+    """
 
     examples: Sequence[Example]
     share: float
+    rehearsed: bool = False
+
+    def without(self, cases: Collection[str]) -> Group:
+        return replace(self, examples=[example for example in self.examples if example.case not in cases])
 
 
 class WeightedSampler(Generic[Item]):

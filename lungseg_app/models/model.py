@@ -5,7 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from lungseg_app.models.examples import Group
 from lungseg_app.models.network import Network
 from lungseg_app.models.prompts import Point, Prompt, check_prompt
 from lungseg_app.models.regions import Patch, Raster
-from lungseg_app.models.task import Task
+from lungseg_app.models.task import FineTuning, Task
 
 DEFAULT_SENSITIVITY = 0.5
 
@@ -60,19 +61,29 @@ class Proposal:
         return replace(self, findings=findings, near_misses=near)
 
 
+class Scope(Protocol):
+    """The kinds of image that a model was fine-tuned on. The ``general`` model, which was not, answers for others."""
+
+    @property
+    def general(self) -> Segmenter: ...
+
+    def covers(self, image: Image) -> bool: ...
+
+    def write(self, path: Path) -> None: ...
+
+
 class Segmenter(ABC):
     """A locating and an outlining network, with the settings that they were trained under."""
 
     name: ClassVar[str]
     modality: ClassVar[Modality]
     variants: ClassVar[dict[str, dict[str, Any]]]
-    # Each network's rate for retraining a model that does badly on a site's images, and one that does well.
-    retraining_rates: ClassVar[dict[str, tuple[float, float]]]
     networks: dict[str, Network]
     # Tells one trained state from every other, also when an upgrade ships new weights.
     fingerprint = ""
     # The digest of any weights that all of its versions use.
     shared_weights = ""
+    scope: Scope | None = None
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self.settings = settings
@@ -84,7 +95,7 @@ class Segmenter(ABC):
         self._check(image)
         if not 0 <= sensitivity <= 1:
             raise InputError(f"expected a sensitivity from 0 to 1, got {sensitivity}")
-        return self._segment(image, 1 - sensitivity).calibrated(self.calibration)
+        return self._answering(image)._segment(image, 1 - sensitivity).calibrated(self.calibration)
 
     def outline(self, image: Image, prompt: Prompt) -> Mask:
         """The one lesion that a box or clicks point at."""
@@ -98,12 +109,15 @@ class Segmenter(ABC):
         check_prompt(prompt, image.geometry)
         if not (prompt.inside or prompt.box or before):
             raise InputError("expected a box or a click inside the lesion")
-        return self._lesion(image, prompt, before)
+        return self._answering(image)._lesion(image, prompt, before)
+
+    def _answering(self, image: Image) -> Segmenter:
+        return self.scope.general if self.scope and not self.scope.covers(image) else self
 
     def embedding(self, image: Image, proposal: Proposal) -> np.ndarray:
         """Near for images that look alike, as a whole and around their likeliest lesion."""
         likeliest = max(proposal.findings, key=lambda finding: finding.confidence, default=None)
-        features = self._features(image, likeliest.point if likeliest else None)
+        features = (self.scope.general if self.scope else self)._features(image, likeliest.point if likeliest else None)
         features -= features.mean()
         return np.concatenate([features / (np.linalg.norm(features) + 1e-6), 0.5 * thumbnail(image, side=8)])
 
@@ -111,6 +125,8 @@ class Segmenter(ABC):
         """Pay now for what the first answer would otherwise wait for."""
         for network in () if self._warm else self.networks.values():
             network.warm_up()
+        if self.scope:
+            self.scope.general.warm_up()
         self._warm = True
 
     def _check(self, image: Image) -> None:
@@ -119,6 +135,16 @@ class Segmenter(ABC):
 
     def prepare_from_scratch(self, network: str) -> None:  # noqa: B027
         """Give a new network any better start than random weights."""
+
+    def read_scope(self, path: Path, general: Segmenter) -> None:
+        raise InputError(f"{self.name} has no use for {path.name}")
+
+    def fit_scope(self, groups: Sequence[Group], general: Segmenter) -> None:  # noqa: B027
+        """After fine-tuning on these, leave other kinds of image to the ``general`` model, if it can tell them."""
+
+    @abstractmethod
+    def prepare_fine_tuning(self, groups: Sequence[Group], networks: Sequence[str]) -> dict[str, FineTuning]:
+        """Give these networks the best start for these examples, and say how each is to be trained."""
 
     @abstractmethod
     def _features(self, image: Image, point: Point | None) -> np.ndarray:
@@ -137,7 +163,7 @@ class Segmenter(ABC):
 
     @abstractmethod
     def task(self, network: str, groups: Sequence[Group], rng: np.random.Generator, afresh: bool = False) -> Task:
-        """A network that learns ``afresh`` need not keep what it knows."""
+        """A network is fine-tuned unless it learns ``afresh``, when it need not keep what it knows."""
 
 
 def box_frame(box: tuple[Point, Point]) -> int:

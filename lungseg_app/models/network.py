@@ -60,6 +60,11 @@ class Network:
         self._weights = weights
         self.freeze(weights.digest)
 
+    @property
+    def digest(self) -> str | None:
+        """Of the weights that were loaded."""
+        return self._weights.digest if self._weights else None
+
     def as_loaded(self) -> Network:
         """A copy with the weights that were loaded, whatever training has done since."""
         assert self._weights

@@ -26,6 +26,7 @@ MAX_CLICKS = 5
 
 @dataclass(frozen=True, eq=False)
 class _Sample:
+    case: str
     raster: Raster
     truth: np.ndarray
     region: Region
@@ -67,7 +68,7 @@ class OutlineTask:
         weight = 1 + 4 * np.square(near_clicks)
         if target.ndim == 5:
             weight *= np.stack([_on_slices(s.region) for s in samples])[:, None, :, None, None]
-        return Batch(inputs, target, weight, samples)
+        return Batch(inputs, target, weight, samples, {sample.case for sample in samples})
 
     def review(self, batch: Batch, probability: np.ndarray) -> None:
         """Some samples come back, with a click on their largest error."""
@@ -87,7 +88,8 @@ class OutlineTask:
         framing = self._outliner.framing
         sides = framing.sides(size(window) * example.spacing) * self._rng.lognormal(0, 0.2)
         raster, truth = self._view(example, -1, middle(window), 0.55 * sides.max(), self._rng)
-        return _Sample(raster, truth, framing.region(np.subtract(truth.shape, 1) / 2, sides, raster.spacing), Prompt())
+        region = framing.region(np.subtract(truth.shape, 1) / 2, sides, raster.spacing)
+        return _Sample(example.case, raster, truth, region, Prompt())
 
     def _lesion(self) -> _Sample:
         rng, framing = self._rng, self._outliner.framing
@@ -112,10 +114,10 @@ class OutlineTask:
             slack = rng.choice([0, 0.05, 0.3]) * extent * rng.uniform(-0.2, 1, (2, len(extent)))
             prompt = Prompt(box=(as_point(start(window) - slack[0]), as_point(start(window) + extent - 1 + slack[1])))
         if first_look or (prompt.box and rng.random() < 0.5):
-            return _Sample(raster, truth, framing.start(prompt, raster.spacing), prompt)
+            return _Sample(example.case, raster, truth, framing.start(prompt, raster.spacing), prompt)
         sides = framing.sides(extent * raster.spacing * rng.lognormal(0, 0.08, len(extent))) * rng.lognormal(0, 0.15)
         centre = middle(window) + rng.normal(0, 0.045, len(extent)) * sides / raster.spacing
-        return _Sample(raster, truth, framing.region(centre, sides, raster.spacing), prompt)
+        return _Sample(example.case, raster, truth, framing.region(centre, sides, raster.spacing), prompt)
 
 
 def _on_slices(region: Region) -> np.ndarray:

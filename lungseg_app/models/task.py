@@ -1,6 +1,6 @@
 """What the training loop needs from a network's data."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -14,13 +14,23 @@ from torch.nn import functional
 class Batch:
     """Arrays indexed [sample, channel, ...]. ``weight`` says how much each voxel counts.
 
-    ``notes`` are what the task needs of each sample to review it.
+    ``cases`` are the labels that it was drawn from, and ``notes`` what the task needs of each sample to review it.
     """
 
     inputs: np.ndarray
     target: np.ndarray
     weight: np.ndarray
     notes: Sequence[Any] = ()
+    cases: Collection[str] = ()
+
+
+@dataclass(frozen=True)
+class FineTuning:
+    """How a default run trains one network on. Parameters whose names begin as in ``frozen`` stay as they are."""
+
+    steps: int
+    rate: float
+    frozen: tuple[str, ...] = ()
 
 
 class Task(Protocol):

@@ -1,32 +1,48 @@
 """What one retraining run learns from, and what it is judged on."""
 
 import random
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import count, zip_longest
 
+import numpy as np
+
+from lungseg_app.labelling.new_labels import new_labels
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.models.weights import Card
 from lungseg_app.retraining import split
+from lungseg_app.retraining.verdict import MIN_CASES
 from lungseg_app.store.cases import Case
-from lungseg_app.training.dataset import Dataset, Labelled
-from lungseg_app.training.preparing import DIGEST_LENGTH, MAX_READERS
+from lungseg_app.training.dataset import Dataset
+from lungseg_app.training.preparing import MAX_READERS
 
 # A label that the proposal missed altogether is drawn this much more often than one that was accepted as it was.
 CORRECTED_WEIGHT = 4.0
 UNKNOWN_AGREEMENT = 0.7
 REPLAY_SHARE = 1 / 3
-# Reading takes time: the most cases, and slices or frames, that are replayed for each minute and that are validated.
-REPLAYED, VALIDATED = (300, 1200), (40, 1200)
+FOLDS = 2
+# Reading and segmenting take time. The most cases, and slices or frames, that a default run learns from for the first
+# time, replays and is judged on. A longer run takes more in proportion, and is judged on up to ten times as many.
+NEW, REPLAYED, COMPARED = (600, 12_000), (300, 1200), (60, 1800)
+# With so many held-out patients whose labels are new, there is evidence enough without cross-validation.
+ENOUGH = 30
 
 
 @dataclass(frozen=True)
 class TrainingPlan:
-    """Cases by id. ``new`` has the weight of each whose label the parent has not learnt."""
+    """Cases by id. ``new`` has the weight of each whose label the parent has not learnt.
+
+    The new version is scored on ``held_out``, and copies of it on the ``folds``. ``patients`` gives every labelled case
+    a name that it shares with those that it is not independent of.
+    """
 
     new: dict[str, float]
     replayed: dict[str, float]
-    validated: list[str]
+    held_out: list[str]
+    folds: list[list[str]]
+    patients: dict[str, str]
     held_out_patients: frozenset[str]
     own_patients: bool
 
@@ -41,8 +57,12 @@ class TrainingPlan:
             *(replace(d, cases=[c for c in d.cases if c.patient not in self.held_out_patients]) for d in others),
         ]
 
-    def validation_cases(self, own: Dataset) -> list[Labelled]:
-        return [case for case in own.cases if case.id in self.validated]
+    def withheld(self, fold: Collection[str], own: Dataset, others: Sequence[Dataset]) -> set[str]:
+        """The keys of all that the copy which is scored on a fold must not learn from."""
+        related = {self.patients[name] for name in fold}
+        cases = [case for case in own.cases if self.patients[case.id] in related]
+        patients = {case.patient for case in cases}
+        return {*map(own.key, cases), *(d.key(case) for d in others for case in d.cases if case.patient in patients)}
 
 
 def weight_for(agreement: float | None) -> float:
@@ -58,8 +78,8 @@ def members_of(workspace: Workspace, cases: Collection[Case]) -> list[split.Memb
         ]
 
 
-def make_plan(workspace: Workspace, model: str, dataset: Dataset, parent: Card | None, minutes: float) -> TrainingPlan:
-    """Also adds each new patient and image to the split, for good."""
+def make_plan(workspace: Workspace, model: str, dataset: Dataset, parent: Card | None, length: float) -> TrainingPlan:
+    """For a run that is worth ``length`` default ones. Also adds each new patient and image to the split, for good."""
     cases = {each.id: workspace.cases.get(each.id) for each in dataset.cases}
     labelled = members_of(workspace, cases.values())
     cards = (Card.read(workspace.versions.folder(model, v.number)) for v in workspace.versions.all(model)[1:])
@@ -67,30 +87,59 @@ def make_plan(workspace: Workspace, model: str, dataset: Dataset, parent: Card |
     workspace.split.add(split.assign(labelled, workspace.split.all(), ever_learnt))
     assigned = workspace.split.all()
     training, held_out = ([m for m in labelled if split.is_held_out(m, assigned) is side] for side in (False, True))
+    new, old = _weights(workspace, [cases[member.id] for member in training], parent)
+    rng = random.Random(len(parent.runs) if parent else 0)
 
-    learnt = {pair for entry in (parent.data if parent else {}).values() for pair in entry.get("labels", {}).items()}
+    def shuffled(names: Iterable[str]) -> list[str]:
+        return rng.sample(ordered := sorted(names), len(ordered))
+
+    def within(limits: tuple[int, int], times: float, names: Sequence[str]) -> list[str]:
+        slices = np.cumsum([cases[name].slices for name in names])
+        most = min(limits[0] * times, np.count_nonzero(slices <= limits[1] * times))
+        return list(names[: max(MIN_CASES + 1, int(most))])
+
+    learnt = within(NEW, max(length, 1), sorted(shuffled(new), key=lambda name: -new[name]))
+    replayed = within(REPLAYED, length, shuffled(old))
+
+    unseen = {m.patient for m in held_out} - {m.patient for m in training}
+    patients = split.independent(labelled, by_patient=bool(unseen))
+    judging = [m.id for m in held_out if m.patient in unseen or not unseen]
+    fresh = {label.case_id for label in new_labels(workspace, model)}
+    recent, earlier = (shuffled(name for name in judging if (name in fresh) is is_new) for is_new in (True, False))
+    crossed = _spread(shuffled(learnt), patients)
+    if len({patients[name] for name in recent}) >= ENOUGH or len({patients[name] for name in crossed}) < FOLDS:
+        crossed = []
+    # Each kind gets its turn, so that limits leave some of each. The earlier labels show what was forgotten.
+    turns = zip_longest(_spread(recent, patients), crossed[::2], crossed[1::2], _spread(earlier, patients))
+    compared = within(COMPARED, min(max(length, 1), 10), [name for turn in turns for name in turn if name])
+    order = list(dict.fromkeys(patients[name] for name in compared if name in new))
+    folds = [[name for name in compared if name in new and patients[name] in order[n::FOLDS]] for n in range(FOLDS)]
+
+    groups = {(member.patient, patients[member.id]) for member in labelled}
+    return TrainingPlan(
+        new={name: new[name] for name in learnt},
+        replayed={name: old[name] for name in replayed},
+        held_out=[name for name in compared if name not in new],
+        folds=[fold for fold in folds if fold],
+        patients=patients,
+        held_out_patients=frozenset(unseen),
+        own_patients=len(groups) > len(dict(groups)),
+    )
+
+
+def _weights(workspace: Workspace, cases: Sequence[Case], parent: Card | None) -> tuple[dict[str, float], ...]:
+    """Of the labels that the parent has not learnt, and of those that it has."""
     new: dict[str, float] = {}
     old: dict[str, float] = {}
-    for member in training:
-        if not (label := workspace.labels.standing(cases[member.id]).label):
-            continue  # It was withdrawn or flagged a moment ago.
-        weight = weight_for(workspace.labels.agreement(label))
-        (old if (member.id, label.mask[:DIGEST_LENGTH]) in learnt else new)[member.id] = weight
+    for case in cases:
+        # It may have been withdrawn or flagged a moment ago.
+        if label := workspace.labels.standing(case).label:
+            is_learnt = parent and parent.has_learnt(case.id, label.mask)
+            (old if is_learnt else new)[case.id] = weight_for(workspace.labels.agreement(label))
+    return new, old
 
-    def some(names: list[str], most: float, slices: float, seed: int) -> list[str]:
-        chosen: list[str] = []
-        for name in random.Random(seed).sample(names, len(names)):
-            if len(chosen) >= split.MIN_HELD_OUT and (len(chosen) >= most or slices <= 0):
-                break
-            chosen.append(name)
-            slices -= cases[name].slices
-        return chosen
 
-    replayed = some(list(old), REPLAYED[0] * minutes, REPLAYED[1] * minutes, len(parent.runs) if parent else 0)
-    unseen = {m.patient for m in held_out} - {m.patient for m in training}
-    validated = [m.id for m in held_out if m.patient in unseen]
-    validated = validated if len(validated) >= split.MIN_HELD_OUT else [m.id for m in held_out]
-    own_patients = any(cases[name].source.patient not in unseen for name in validated)
-    return TrainingPlan(
-        new, {name: old[name] for name in replayed}, some(validated, *VALIDATED, 0), frozenset(unseen), own_patients
-    )
+def _spread(names: Sequence[str], patients: Mapping[str, str]) -> list[str]:
+    """Every patient's first case before anyone's second."""
+    counts: defaultdict[str, Iterator[int]] = defaultdict(count)
+    return sorted(names, key=lambda name: next(counts[patients[name]]))

@@ -1,11 +1,10 @@
-"""Making a new version from a workspace's labels, and promoting it if it is no worse."""
+"""Making a new version from a workspace's labels, and promoting it if it is better."""
 
-import math
 import shutil
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,22 +12,21 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from lungseg_app.errors import ConflictError, InputError
+from lungseg_app.labelling.new_labels import note_attempt
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.models import catalogue, distributed
 from lungseg_app.models.weights import Card
+from lungseg_app.retraining.comparing import Comparison
 from lungseg_app.retraining.plan import TrainingPlan, make_plan
 from lungseg_app.retraining.rehearsal import rehearsal
-from lungseg_app.retraining.split import MIN_HELD_OUT
-from lungseg_app.retraining.verdict import Validation, Verdict, validate
+from lungseg_app.retraining.verdict import Verdict
 from lungseg_app.store import training_status
 from lungseg_app.store.training_status import DONE, FAILED, STOPPED, UNCHANGED, Status
 from lungseg_app.training.dataset import Dataset
 from lungseg_app.training.preparing import unused
-from lungseg_app.training.trainer import DEFAULT_MINUTES, Recipe, Report, train
+from lungseg_app.training.recipe import Recipe
+from lungseg_app.training.trainer import CrossValidation, Report, train
 
-STEPS_A_CASE = 15
-# What a run with the default settings aims at, from its first look at the labels to its verdict.
-WHOLE_SECONDS = 105.0
 MAX_CURVE_POINTS = 400
 
 
@@ -81,14 +79,19 @@ class _Run:
         self._status, self._published = Status.of_process(recipe.model), 0.0
 
     def to_its_end(self, others: Sequence[Dataset]) -> str:
-        self._publish(doing="checking the live version")
+        self._publish(doing="reading the labels")
         try:
-            plan, before, seconds = distributed.by_leader(self._plan)
+            plan, recipe, out = distributed.by_leader(self._make_plan), self._recipe, self._folder / "model"
+            live = catalogue.load(self._workspace.versions.folder(recipe.model, self._live))
+            comparison = Comparison(self._workspace, live, plan.patients, self._folder / "proposals")
             datasets = plan.datasets(self._own, others)
-            recipe = self._filled_in(self._recipe, datasets, before)
-            datasets += [] if recipe.from_scratch else rehearsal(recipe, datasets)
-            card = train(recipe, datasets, self._weights, self._folder / "model", self._folder, self._progress, seconds)
-            return distributed.by_leader(partial(self._conclude, card, plan, before))
+            validation = CrossValidation(
+                [plan.withheld(fold, self._own, others) for fold in plan.folds],
+                lambda model, number: comparison.add(model, plan.folds[number], held_out=False),
+            )
+            datasets += rehearsal(recipe, datasets)
+            card = train(recipe, datasets, self._weights, out, self._folder, self._progress, validation)
+            return distributed.by_leader(partial(self._conclude, card, plan, comparison))
         except KeyboardInterrupt:
             self._end(STOPPED, f"Training was stopped, {UNCHANGED}")
             raise
@@ -96,52 +99,39 @@ class _Run:
             self._end(FAILED, f"Training failed, {UNCHANGED}: {error}")
             raise
 
-    def _plan(self) -> tuple[TrainingPlan, Validation, float]:
-        """Also the seconds that are left for training, if the new version takes as long to validate as the live one."""
-        for left_over in (*self._folder.glob("examples-*"), *self._folder.glob("model")):
-            shutil.rmtree(left_over)
+    def _make_plan(self) -> TrainingPlan:
+        for pattern in ("examples-*", "model", "proposals"):
+            for left_over in self._folder.glob(pattern):
+                shutil.rmtree(left_over)
         workspace, recipe = self._workspace, self._recipe
-        workspace.note_training(recipe.model)
+        note_attempt(workspace, recipe.model, time.time())
         parent = None if recipe.from_scratch else Card.read(self._weights)
-        plan = make_plan(workspace, recipe.model, self._own, parent, recipe.minutes or DEFAULT_MINUTES)
-        live = catalogue.load(workspace.versions.folder(recipe.model, self._live))
-        began = time.time()
-        before = validate(live, plan.validation_cases(self._own), with_clicks=True)
-        left = WHOLE_SECONDS - (time.time() - self._status.started) - (time.time() - began)
-        is_default = not (recipe.steps or recipe.from_scratch) and recipe.minutes in (None, DEFAULT_MINUTES)
-        return plan, before, left if is_default else math.inf
+        plan = make_plan(workspace, recipe.model, self._own, parent, recipe.length)
+        # The mean of two copies is only a good start if they have stayed near their parent.
+        return replace(plan, folds=[]) if recipe.afresh else plan
 
-    def _filled_in(self, recipe: Recipe, datasets: Sequence[Dataset], before: Validation) -> Recipe:
-        if recipe.from_scratch:
-            return recipe
-        if before.cases >= MIN_HELD_OUT:
-            recipe = replace(recipe, dice=before.dice)
-        if recipe.steps:
-            return recipe
-        # A handful of labels would be learnt by heart, at the cost of all else, well within the time.
-        steps = max(1, STEPS_A_CASE * sum(len(each.cases) for each in datasets))
-        return replace(recipe, steps=steps, minutes=recipe.minutes or DEFAULT_MINUTES)
-
-    def _conclude(self, card: Card, plan: TrainingPlan, before: Validation) -> str:
+    def _conclude(self, card: Card, plan: TrainingPlan, comparison: Comparison) -> str:
         self._publish(doing="checking the new version")
         model, versions, trained = self._recipe.model, self._workspace.versions, self._folder / "model"
-        verdict = Verdict(
-            before, validate(catalogue.load(trained), plan.validation_cases(self._own)), plan.own_patients
-        )
+        comparison.add(catalogue.load(trained), plan.held_out, held_out=True)
+        verdict = Verdict(comparison.cases, plan.own_patients, comparison.labels_are_plausible())
         parent = None if self._parent is None else f"v{self._parent}"
-        replace(card, parent=parent, scores=asdict(verdict)).write(trained)
+        scores = verdict.scores() | {"against": self._live, "objection": verdict.objection}
+        replace(card, parent=parent, scores=scores).write(trained)
         for checkpoint in self._folder.glob("*.safetensors"):
             checkpoint.unlink()
         with self._workspace.database.lock:
             overtaken = versions.live(model) != self._live
             objection = "the live version was changed while it trained" if overtaken else verdict.objection
-            text = f"{objection} ({verdict})" if objection else str(verdict)
-            number = versions.add(model, trained, self._parent, text).number
+            text = f"{objection}. {verdict}" if objection else str(verdict)
+            number = versions.add(model, trained, self._parent, text + unused(card.data)).number
+            comparison.keep_largest_changes(model, number)
             if not objection:
                 versions.promote(model, number)
-            standing = f"stays a candidate, and v{versions.live(model)} live" if objection else "is live"
-            self._status = replace(self._status, done=1.0, dice=verdict.after.dice if before.cases else None)
-            return self._end(DONE, f"{model} v{number} {standing}: {text}{unused(card.data)}")
+            self._status = replace(self._status, done=1.0, dice=verdict.dice[1] if verdict.cases else None)
+            outcome = self._end(DONE, versions.newest_described(model))
+        shutil.rmtree(self._folder / "proposals", ignore_errors=True)
+        return outcome
 
     def _progress(self, doing: str, done: float, loss: float) -> None:
         self._report(doing, done, loss)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from lungseg_app.imaging.perceptual_hash import SAME
+from lungseg_app.store.split import names_of
 
 ONE_IN = 5
 MIN_HELD_OUT = 3
@@ -27,7 +28,7 @@ class Member:
 
     @property
     def names(self) -> tuple[str, str]:
-        return f"patient {self.patient}", f"image {self.image}"
+        return names_of(self.patient, self.image)
 
 
 def assign(members: Sequence[Member], assigned: Mapping[str, bool], learnt: Collection[str]) -> dict[str, bool]:
@@ -36,10 +37,7 @@ def assign(members: Sequence[Member], assigned: Mapping[str, bool], learnt: Coll
     A patient's images, and copies of an image, go together. One case in five is held out, and three of the first nine.
     """
     copies, everything = _copies(members), dict(assigned)
-    related = DisjointSet(name for member in members for name in member.names)
-    for member in members:
-        related.merge(member.names[0], member.names[1])
-        related.merge(member.names[1], copies[member.names[1]])
+    related = _related(members, copies)
     groups: dict[str, list[Member]] = defaultdict(list)
     for member in members:
         groups[related[member.names[0]]].append(member)
@@ -77,6 +75,21 @@ def is_held_out(member: Member, assigned: Mapping[str, bool]) -> bool | None:
     """Whether a case is held out. None if it may be used for neither: its patient is, but its image was trained on."""
     patient, image = (assigned.get(name) for name in member.names)
     return None if patient and image is False else patient or image
+
+
+def independent(members: Sequence[Member], by_patient: bool) -> dict[str, str]:
+    """By case, a name that it shares with copies of its image and, ``by_patient``, with its patient's cases."""
+    copies = _copies(members)
+    groups = _related(members, copies) if by_patient else copies
+    return {member.id: groups[member.names[1]] for member in members}
+
+
+def _related(members: Sequence[Member], copies: Mapping[str, str]) -> DisjointSet:
+    related = DisjointSet(name for member in members for name in member.names)
+    for member in members:
+        related.merge(member.names[0], member.names[1])
+        related.merge(member.names[1], copies[member.names[1]])
+    return related
 
 
 def _lot(name: str) -> tuple[int, int]:

@@ -13,14 +13,16 @@ import psutil
 import torch
 
 from lungseg_app.errors import ConflictError, InputError
+from lungseg_app.labelling.new_labels import is_due, note_attempt
 from lungseg_app.labelling.presegmenting import Presegmenter
-from lungseg_app.labelling.workspace import AUTOMATIC, Workspace
+from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.models import catalogue
 from lungseg_app.retraining import run as retraining
 from lungseg_app.server.child_process import CHILD
 from lungseg_app.server.params import TrainParams
 from lungseg_app.store import training_status
 from lungseg_app.store.training_status import Status
+from lungseg_app.training.recipe import Recipe
 
 PAUSE_SECONDS, AFTER_FAILURE_SECONDS, LINGERING_SECONDS = 2.0, 300.0, 60
 _LOW = getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10)
@@ -37,7 +39,11 @@ class Jobs:
 
     def train(self, model: str, params: TrainParams) -> Status:
         retraining.labelled(self._workspace, model)
-        words = ["-m", "lungseg_app", "train", self._studies, "--model", model, "--minutes", str(params.minutes)]
+        # Whatever is wrong with the request is said now, since the run's own errors are not read.
+        Recipe(model, params.minutes or None, params.steps or None, overnight=params.overnight)
+        words = ["-m", "lungseg_app", "train", self._studies, "--model", model]
+        words += ["--minutes", str(params.minutes)] if params.minutes else []
+        words += ["--overnight"] * params.overnight
         words += ["--steps", str(params.steps)] if params.steps else []
         if params.multi_gpu and torch.cuda.device_count() > 1:
             words = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "gpu", *words]
@@ -45,7 +51,7 @@ class Jobs:
         with database.lock:
             if training_status.running(database):
                 raise ConflictError("a training run is going on; wait for it or stop it")
-            self._workspace.note_training(model)
+            note_attempt(self._workspace, model, time.time())
             self._trainer = _start(words, _LOW)
             training_status.publish(database, status := Status.of_process(model, self._trainer.pid))
         return status
@@ -63,9 +69,8 @@ class Jobs:
     def _train_if_due(self) -> None:
         if self._trainer:
             self._trainer.poll()
-        after = self._workspace.database.setting(AUTOMATIC, 0)
-        for model in catalogue.MODELS if after else ():
-            if self._workspace.new_labels(model) >= after and not training_status.running(self._workspace.database):
+        for model in catalogue.MODELS:
+            if is_due(self._workspace, model) and not training_status.running(self._workspace.database):
                 self.train(model, TrainParams())
 
     def _prepare_if_due(self) -> None:

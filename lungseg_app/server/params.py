@@ -11,7 +11,6 @@ from lungseg_app.imaging.components import Window
 from lungseg_app.models.model import DEFAULT_SENSITIVITY
 from lungseg_app.models.prompts import Prompt, as_point
 from lungseg_app.store.cases import Case
-from lungseg_app.training.trainer import DEFAULT_MINUTES
 
 MAX_POINTS = 200
 ANY_MODALITY: Final = "any"
@@ -20,8 +19,11 @@ _Points = Annotated[list[tuple[_Index, _Index, _Index]], Field(max_length=MAX_PO
 
 
 class TrainParams(BaseModel):
-    minutes: float = Field(default=DEFAULT_MINUTES, gt=0, le=7 * 24 * 60)
+    """Slicer cannot leave a number out, so 0 stands for none."""
+
+    minutes: float = Field(default=0, ge=0, le=7 * 24 * 60)
     steps: int = Field(default=0, ge=0)
+    overnight: bool = False
     multi_gpu: bool = True
 
 

@@ -46,8 +46,13 @@ class MaskFiles:
         return name
 
     def keep_file(self, path: Path) -> str:
-        name = received_name(path)
+        self._copy(path, name := received_name(path))
+        return name
+
+    def copy(self, other: "MaskFiles", name: str) -> None:
+        self._copy(other.folder / name, name)
+
+    def _copy(self, path: Path, name: str) -> None:
         if not (self.folder / name).exists():
             with replacing(self.folder / name) as draft:
                 shutil.copyfile(path, draft)
-        return name

@@ -150,9 +150,22 @@ ALTER TABLE assessments RENAME TO presegmentations;
 ALTER TABLE presegmentations RENAME COLUMN doubt TO uncertainty;
 DELETE FROM agreements;           -- they are worked out again, now on checked frames only
 """
+_FORMAT_4 = """
+ALTER TABLE promotions ADD COLUMN rolls_back INTEGER NOT NULL DEFAULT 0;
+CREATE TABLE changes (
+    model TEXT NOT NULL,
+    version INTEGER NOT NULL,
+    case_id TEXT NOT NULL,
+    label INTEGER NOT NULL REFERENCES revisions,
+    dice_before REAL NOT NULL,
+    dice_after REAL NOT NULL,
+    mask_before TEXT NOT NULL,    -- files in labels/
+    mask_after TEXT NOT NULL
+);
+"""
 _ONLY_ADDED = """CREATE TRIGGER revisions_keep BEFORE UPDATE ON revisions
 BEGIN SELECT RAISE(ABORT, 'revisions are only added'); END"""
-_SCRIPTS = (_FORMAT_1, _FORMAT_2, _FORMAT_3)
+_SCRIPTS = (_FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4)
 FORMAT_VERSION = len(_SCRIPTS)
 
 

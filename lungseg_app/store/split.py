@@ -7,6 +7,11 @@ from lungseg_app.store.cases import Case, Cases
 from lungseg_app.store.database import Database
 
 
+def names_of(patient: str, image_digest: str) -> tuple[str, str]:
+    """What the split calls a case's patient and its image."""
+    return f"patient {patient}", f"image {image_digest}"
+
+
 class Split:
     def __init__(self, database: Database, cases: Cases) -> None:
         self._database, self._cases = database, cases

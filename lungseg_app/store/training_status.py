@@ -12,6 +12,7 @@ import psutil
 
 from lungseg_app.imaging.files import replacing
 from lungseg_app.store.database import Database
+from lungseg_app.store.versions import Versions
 
 RUNNING, DONE, STOPPED, FAILED = "RUNNING", "DONE", "STOPPED", "ERROR"
 UNCHANGED = "and the live version is unchanged"
@@ -63,12 +64,15 @@ def _read(database: Database) -> Status | None:
 
 
 def latest(database: Database) -> Status | None:
+    """A finished run's outcome says where its version stands now."""
     status = _read(database)
+    if status and status.state == DONE:
+        return replace(status, outcome=Versions(database).newest_described(status.model))
     if status is None or status.state != RUNNING or status.living():
         return status
     # It may have ended properly a moment ago.
-    if (now := _read(database)) != status:
-        return now
+    if _read(database) != status:
+        return latest(database)
     outcome = f"Training was killed at {status.done:.0%} ({status.doing}), {UNCHANGED}; start it again to resume"
     return replace(status, state=FAILED, outcome=outcome)
 

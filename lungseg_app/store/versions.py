@@ -3,10 +3,11 @@
 import shutil
 import time
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
-from lungseg_app.errors import InputError, NotFoundError
-from lungseg_app.models.weights import SHIPPED
+from lungseg_app.errors import ConflictError, InputError, NotFoundError
+from lungseg_app.models.weights import SHIPPED, Card
 from lungseg_app.store.database import Database
 
 
@@ -59,16 +60,51 @@ class Versions:
             )
         return self.all(model)[number]
 
-    def promote(self, model: str, number: int) -> None:
+    def card(self, model: str, number: int) -> Card:
+        self._check(model, number)
+        return _card(self.folder(model, number))
+
+    def _check(self, model: str, number: int) -> None:
         if not 0 <= number < len(self.all(model)):
             raise NotFoundError(f"{model} has no version {number}")
-        self._database.run("INSERT INTO promotions VALUES (NULL, ?, ?, ?)", model, number, time.time())
 
-    def roll_back(self, model: str) -> int:
-        """Go back to the version that was live when the current one was first promoted."""
-        history = self._promoted(model)
-        if not history[-1]:
-            raise InputError(f"{model} is at the shipped version; there is nothing to roll back")
-        earlier = history[history.index(history[-1]) - 1]
-        self.promote(model, earlier)
+    def promote(self, model: str, number: int) -> None:
+        self._check(model, number)
+        with self._database.lock:
+            if number != self.live(model):
+                self._make_live(model, number, rolls_back=False)
+
+    def before_live(self, model: str) -> int | None:
+        """The version that was live before the last promotion that has not been rolled back."""
+        stack = [0]
+        statement = "SELECT number, rolls_back FROM promotions WHERE model = ? ORDER BY position"
+        for number, rolls_back in self._database.run(statement, model):
+            stack = stack[:-1] if rolls_back else stack if number == stack[-1] else [*stack, number]
+        return stack[-2] if len(stack) > 1 else None
+
+    def roll_back(self, model: str, live: int | None = None) -> int:
+        """Undo that promotion. It is refused if the caller takes another version to be ``live`` than is."""
+        with self._database.lock:
+            if live not in (None, now := self.live(model)):
+                raise ConflictError(f"{model} v{now} is live now, not v{live}, so nothing was rolled back")
+            if (earlier := self.before_live(model)) is None:
+                raise InputError(f"{model} is at the shipped version; there is nothing to roll back")
+            self._make_live(model, earlier, rolls_back=True)
         return earlier
+
+    def _make_live(self, model: str, number: int, rolls_back: bool) -> None:
+        self._database.run("INSERT INTO promotions VALUES (NULL, ?, ?, ?, ?)", model, number, time.time(), rolls_back)
+
+    def newest_described(self, model: str) -> str:
+        """Where the newest version stands now, and how it was judged."""
+        newest, live = self.all(model)[-1], self.live(model)
+        standing = {
+            "live": "is live",
+            "candidate": f"stays a candidate, and v{live} live",
+            "earlier": f"was live, and v{live} is now",
+        }
+        return f"{model} v{newest.number} {standing[newest.state]}: {newest.verdict}"
+
+
+# A version's folder never changes.
+_card = lru_cache(maxsize=8)(Card.read)

@@ -28,12 +28,20 @@ class Labelled:
 
 @dataclass(frozen=True)
 class Dataset:
-    """One studies folder. ``origin`` is the command that simulated it, if one did."""
+    """One studies folder. ``origin`` is the command that simulated it, if one did.
+
+    A ``rehearsed`` one stands for what the model knew before it was fine-tuned.
+    """
 
     name: str
     cases: Sequence[Labelled]
     share: float | None = None
     origin: str | None = None
+    rehearsed: bool = False
+
+    def key(self, case: Labelled) -> str:
+        """Names a case among those of several folders."""
+        return f"{self.name}/{case.id}"
 
     def share_of(self, count: int) -> float:
         """How often the folder is drawn from, when ``count`` of its cases or examples are. By default, their root."""

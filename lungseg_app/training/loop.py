@@ -6,11 +6,12 @@ import copy
 import json
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -27,11 +28,16 @@ from lungseg_app.models.task import Batch, Task
 from lungseg_app.training.optimiser import Optimiser
 
 CHECKPOINT_SECONDS = 30.0
+# Fine-tuning warms up over so many steps, and ends with the running mean of about this last share of them.
+WARM_UP_STEPS, AVERAGED = 8, 0.2
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """Training ends after ``seconds`` or ``steps``, whichever is first. ``gentle`` keeps the batch statistics."""
+    """Training ends after ``seconds`` or ``steps``, whichever is first.
+
+    ``gentle`` is for fine-tuning. It keeps the batch statistics, and averages the weights in place of a falling rate.
+    """
 
     rate: float
     seconds: float = math.inf
@@ -42,17 +48,22 @@ class Schedule:
         return max(progress.steps / self.steps, progress.seconds / self.seconds)
 
     def rate_at(self, progress: Progress) -> float:
-        """A short warm-up, a plateau, then a straight line to nearly nothing."""
+        """A short warm-up, a plateau, then a straight line down."""
         done = self.share_done(progress)
+        if self.gentle:
+            return self.rate * min((progress.steps + 1) / WARM_UP_STEPS, 1.0, max(0.3, (1 - done) / 0.7))
         warm_up = max((progress.steps + 1) / 40, done / 0.1, 1 / self.steps)
         return self.rate * min(warm_up, 1.0, max(0.02, (1 - done) / 0.7))
 
 
 @dataclass(frozen=True)
 class Progress:
+    """``drawn`` names the labels that the steps up to the last checkpoint drew from."""
+
     steps: int = 0
     seconds: float = 0.0
     loss: float = 0.0
+    drawn: Sequence[str] = ()
 
 
 def fit(
@@ -66,32 +77,40 @@ def fit(
 
     ``make_task`` is told the steps already done, so that a resumed run draws new samples.
     """
-    optimiser = Optimiser(network)
-    progress = _restore(distributed.by_leader(partial(_load, checkpoint)), network, optimiser)
+    state = _State(network, schedule.gentle)
+    progress = state.restore(distributed.by_leader(partial(_load, checkpoint)))
     if schedule.share_done(progress) >= 1:
         return progress
     if not all(distributed.gathered(bool(task := make_task(progress.steps)))):
         return progress
     network.train(not schedule.gentle)
     try:
-        step = Step(network, task, mixed_precision_is_sound(network, task), shared=distributed.size() > 1)
+        if network not in _mixed:
+            _mixed[network] = mixed_precision_is_sound(network, task)
+        step, drawn = Step(network, task, _mixed[network], shared=distributed.size() > 1), set(progress.drawn)
         began, saved = time.monotonic() - progress.seconds, progress.seconds
-        while schedule.share_done(progress) < 1:
+        while (done := schedule.share_done(progress)) < 1:
             loss, probability = step(batch := task.draw())
             if not nn.utils.clip_grad_norm_(network.parameters(), 5.0).isfinite():
                 raise TrainingError(f"the gradient is not finite at step {progress.steps + 1}")
-            optimiser.step(schedule.rate_at(progress))
+            state.optimiser.step(schedule.rate_at(progress))
             task.review(batch, probability)
+            drawn.update(batch.cases)
             smoothed = progress.loss + (loss - progress.loss) / min(progress.steps + 1, 20)
             # All processes go by the leader's clock, so that they use one rate and stop together.
             progress = distributed.gathered(Progress(progress.steps + 1, time.monotonic() - began, smoothed))[0]
+            state.average((schedule.share_done(progress) - done) / AVERAGED, schedule.share_done(progress) >= 1)
             if progress.seconds - saved > CHECKPOINT_SECONDS or schedule.share_done(progress) >= 1:
-                distributed.by_leader(partial(_save, checkpoint, network, optimiser, progress))
+                progress = replace(progress, drawn=sorted(set().union(*distributed.gathered(drawn))))
+                distributed.by_leader(partial(state.save, checkpoint, progress))
                 saved = progress.seconds
             report(min(1.0, schedule.share_done(progress)), progress)
     finally:
         network.eval()
     return progress
+
+
+_mixed: WeakKeyDictionary[nn.Module, bool] = WeakKeyDictionary()
 
 
 class Step:
@@ -132,13 +151,40 @@ def mixed_precision_is_sound(network: nn.Module, task: Task) -> bool:
     return all((rough - exact).norm() <= exact.norm() + 1e-6 for exact, rough in zip(*gradients, strict=True))
 
 
-def _save(path: Path, network: nn.Module, optimiser: Optimiser, progress: Progress) -> None:
-    tensors = {f"network/{key}": value for key, value in network.state_dict().items()}
-    tensors |= {f"optimiser/{key}": value for key, value in optimiser.tensors().items()}
-    with replacing(path) as draft:
-        save_file(
-            {k: v.cpu().contiguous() for k, v in tensors.items()}, draft, {"progress": json.dumps(asdict(progress))}
-        )
+class _State:
+    """All that a checkpoint holds."""
+
+    def __init__(self, network: nn.Module, averaged: bool) -> None:
+        self._network, self.optimiser = network, Optimiser(network)
+        self._means = {key: p.detach().clone() for key, p in network.named_parameters() if averaged and p.requires_grad}
+
+    @torch.no_grad()
+    def average(self, share: float, is_last: bool) -> None:
+        """Take the weights into their running mean. After the last step, the mean replaces them."""
+        for key, parameter in self._network.named_parameters():
+            if (mean := self._means.get(key)) is not None:
+                mean.lerp_(parameter, min(share, 1.0))
+                if is_last:
+                    parameter.copy_(mean)
+
+    def save(self, path: Path, progress: Progress) -> None:
+        parts = {"network": self._network.state_dict(), "optimiser": self.optimiser.tensors(), "means": self._means}
+        tensors = {f"{part}/{key}": v.cpu().contiguous() for part, own in parts.items() for key, v in own.items()}
+        with replacing(path) as draft:
+            save_file(tensors, draft, {"progress": json.dumps(asdict(progress))})
+
+    def restore(self, saved: tuple[Progress, dict[str, Tensor]] | None) -> Progress:
+        if saved is None:
+            return Progress()
+        parts: dict[str, dict[str, Tensor]] = {"network": {}, "optimiser": {}, "means": {}}
+        for name, value in saved[1].items():
+            part, key = name.split("/")
+            parts[part][key] = value
+        self._network.load_state_dict(parts["network"])
+        self.optimiser.restore(parts["optimiser"])
+        for key, mean in self._means.items():
+            mean.copy_(parts["means"][key])
+        return saved[0]
 
 
 def _load(path: Path) -> tuple[Progress, dict[str, Tensor]] | None:
@@ -146,15 +192,3 @@ def _load(path: Path) -> tuple[Progress, dict[str, Tensor]] | None:
         return None
     with safe_open(path, "pt") as file:
         return Progress(**json.loads(file.metadata()["progress"])), load_file(path)
-
-
-def _restore(saved: tuple[Progress, dict[str, Tensor]] | None, network: nn.Module, optimiser: Optimiser) -> Progress:
-    if saved is None:
-        return Progress()
-    parts: dict[str, dict[str, Tensor]] = {"network": {}, "optimiser": {}}
-    for name, value in saved[1].items():
-        part, key = name.split("/")
-        parts[part][key] = value
-    network.load_state_dict(parts["network"])
-    optimiser.restore(parts["optimiser"])
-    return saved[0]

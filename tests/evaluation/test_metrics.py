@@ -6,7 +6,7 @@ import torch
 from monai import metrics
 from scipy import ndimage
 
-from lungseg_app.evaluation.metrics import score
+from lungseg_app.evaluation.metrics import Result, score
 from lungseg_app.evaluation.summary import CaseScores, summarise
 from lungseg_app.imaging import Geometry, Mask, Modality
 from tests.support.images import awkward_grid
@@ -92,3 +92,12 @@ def test_a_summary_keeps_empty_references_and_never_pools_pixels_with_millimetre
     assert summary["metrics"]["dice"]["mean"] == pytest.approx(2 / 3) and summary["dice_over_patients"] == 0.5
     assert summary["metrics"]["assd_mm"]["cases"] == summary["metrics"]["assd_px"]["cases"] == 1
     assert (summary["cases_without_lesion"], summary["of_those_marked"]) == (1, 1)
+
+
+def test_a_mark_that_merely_touches_a_lesion_has_not_found_it():
+    geometry = Geometry.of_frames((1, 40, 40), None)
+    label, result = Mask.empty(geometry), Mask.empty(geometry)
+    label.voxels[0, 2:4, 2:4] = label.voxels[0, 30:36, 30:36] = True
+    result.voxels[0, :20, :20] = result.voxels[0, 31:36, 30:36] = result.voxels[0, 38, 2] = True
+    assert Result.of(result, label, Modality.ULTRASOUND) == Result(2 * 34 / (40 + 431), missed=1, false_marks=2)
+    assert Result.of(Mask.empty(geometry), label, Modality.ULTRASOUND) == Result(0, missed=2, false_marks=0)

@@ -15,7 +15,8 @@ from lungseg_app.models.nodule import proposing
 from lungseg_app.models.regions import Region
 from lungseg_app.models.weights import SHIPPED
 from lungseg_app.training.dataset import Dataset, Labelled
-from lungseg_app.training.trainer import Recipe, train
+from lungseg_app.training.recipe import Recipe
+from lungseg_app.training.trainer import train
 from tests.support.images import SAMPLES, dice, phantom, shipped, sonogram
 
 CASES = {"brn": sonogram, "wi_unetpp": phantom}

@@ -3,23 +3,26 @@
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 from safetensors.torch import load_file
 
-from lungseg_app.errors import InputError, TrainingError
+from lungseg_app.errors import TrainingError
 from lungseg_app.imaging import Mask
 from lungseg_app.imaging.components import parts, size
+from lungseg_app.labelling.new_labels import AUTOMATIC, is_due, new_labels
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.models import catalogue
 from lungseg_app.models.regions import Patch, Raster
-from lungseg_app.models.weights import Card
+from lungseg_app.models.weights import SHIPPED, Card
+from lungseg_app.retraining.comparing import Comparison
 from lungseg_app.retraining.plan import make_plan
 from lungseg_app.retraining.run import retrain
-from lungseg_app.retraining.verdict import Validation, Verdict
 from lungseg_app.store import training_status
-from lungseg_app.training.trainer import Recipe
+from lungseg_app.training import loop
+from lungseg_app.training.recipe import Recipe
 from tests.support.images import drawn_wider, labelled_folder, phantom, shipped, sonogram
 from tests.support.labels import proposed, submit
 from tests.support.marks import not_yet
@@ -32,14 +35,15 @@ def frames(folder, count=10, change=lambda image, mask: (image, mask)):
 
 def test_ten_corrections_make_a_version_that_goes_live_and_the_next_run_favours_new_ones(tmp_path):
     workspace = frames(tmp_path, change=drawn_wider)
-    assert retrain(workspace, Recipe("brn", steps=12)).startswith("brn v1 is live: Dice")
+    assert retrain(workspace, Recipe("brn", steps=40)).startswith("brn v1 is live: Dice")
     folders = [workspace.versions.folder("brn", number) for number in range(2)]
     for stage in ("global", "local"):
         before, after = (load_file(folder / f"{stage}.safetensors")["head.weight"].float() for folder in folders)
         assert 0 < (after - before).abs().max() < 0.02
     card = Card.read(folders[1])
-    assert card.parent == "v0" and card.steps("local") == Card.read(folders[0]).steps("local") + 12
-    assert card.scores["after"]["dice"] > card.scores["before"]["dice"]
+    assert card.parent == "v0" and card.steps("local") == Card.read(folders[0]).steps("local") + 40
+    assert card.scores["after"]["dice"] > card.scores["before"]["dice"] and card.scores["gain"]["low"] > 0
+    assert (card.scores["cases"], card.scores["held_out"]) == (10, 3) and not new_labels(workspace, "brn")
 
     accepted, redrawn, *others = learnt = list(card.data[tmp_path.name]["labels"])
     for name, change in ((accepted, np.copy), (redrawn, np.zeros_like)):
@@ -48,11 +52,65 @@ def test_ten_corrections_make_a_version_that_goes_live_and_the_next_run_favours_
         submit(workspace, name, mask, "rev", "reviewer", started_from=proposal.number, approves=True)
     plan = make_plan(workspace, "brn", workspace.dataset(), card, 1)
     assert plan.new == {accepted: 1, redrawn: 4} and set(plan.replayed) == set(others)
-    assert len(plan.validated) == 10 - len(learnt) and not set(plan.validated) & set(learnt)
+    assert len(plan.held_out) == 10 - len(learnt) and not set(plan.held_out) & set(learnt)
+    assert sorted(plan.folds) == sorted([[accepted], [redrawn]]) and len(new_labels(workspace, "brn")) == 2
 
-    assert workspace.versions.roll_back("brn") == 0
-    with pytest.raises(InputError, match="nothing to roll back"):
-        workspace.versions.roll_back("brn")
+    assert workspace.versions.roll_back("brn") == 0 and len(new_labels(workspace, "brn")) == 10
+    assert training_status.latest(workspace.database).outcome.startswith("brn v1 was live, and v0 is now: Dice")
+
+
+def test_a_run_of_one_step_is_a_tie_and_its_labels_stay_new(tmp_path):
+    workspace = frames(tmp_path, 30, drawn_wider)
+    workspace.database.set_setting(AUTOMATIC, 8)
+    workspace.refresh()
+    assert is_due(workspace, "brn")
+    outcome = retrain(workspace, Recipe("brn", steps=1))
+    assert outcome.startswith("brn v1 stays a candidate, and v0 live: it is not clearly better")
+    assert len(new_labels(workspace, "brn")) == 30
+
+    for name, due in (("f0", False), ("f1", False), ("f2", True)):
+        assert is_due(workspace, "brn") == due
+        submit(workspace, name, sonogram(int(name[1]))[1], "rev", "reviewer", approves=True)
+
+    # Promoted by hand, it has learnt only the two batches that it drew.
+    workspace.versions.promote("brn", 1)
+    learnt = set(workspace.versions.card("brn", 1).data[tmp_path.name]["labels"])
+    plan = make_plan(workspace, "brn", workspace.dataset(), workspace.versions.card("brn", 1), 1)
+    assert 4 <= len(learnt) <= 16 and set(plan.replayed) == learnt - {"f0", "f1", "f2"} and len(plan.new) >= 8
+
+
+def test_no_label_is_scored_by_a_copy_that_drew_its_patient(tmp_path, monkeypatch):
+    workspace, drawn, scored = frames(tmp_path, 20), [set()], []
+    (tmp_path / "cases.csv").write_text("id,patient\n" + "".join(f"f{n},p{n // 2}\n" for n in range(20)))
+    step, add = loop.Step.__call__, Comparison.add
+
+    def noting_draws(self, batch):
+        drawn[-1] |= {int(case.rpartition("/f")[2]) // 2 for case in batch.cases}
+        return step(self, batch)
+
+    def noting_scores(self, model, names, held_out):
+        scored.append({int(name[1:]) // 2 for name in names})
+        drawn.append(set())
+        add(self, model, names, held_out)
+
+    monkeypatch.setattr(loop.Step, "__call__", noting_draws)
+    monkeypatch.setattr(Comparison, "add", noting_scores)
+    assert "on 20 cases that it had not learnt" in retrain(workspace, Recipe("brn", steps=12))
+    first, second, held_out = scored
+    assert (drawn[0], drawn[1], drawn[2]) == (second, first, first | second)
+    assert not first & second and len(held_out - first - second) == 2
+
+
+def test_a_default_run_gives_the_same_weights_however_slow_the_machine(tmp_path, monkeypatch):
+    weights = []
+    for name in ("quick", "slow"):
+        retrain(workspace := frames(tmp_path / name, 1), Recipe("brn"))
+        weights.append(
+            [file.read_bytes() for file in sorted(workspace.versions.folder("brn", 1).glob("*.safetensors"))]
+        )
+        clock = iter(range(0, 10**6, 10))
+        monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": partial(next, clock)}))
+    assert weights[0] == weights[1] and weights[0][0] != (SHIPPED / "brn/global.safetensors").read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -67,23 +125,6 @@ def test_a_run_on_wrong_labels_is_not_promoted_though_the_held_out_ones_are_wron
     assert workspace.versions.live("brn") == 0 and training_status.latest(workspace.database).outcome == outcome
 
 
-@pytest.mark.parametrize(
-    ("before", "after", "objection"),
-    [
-        ({}, {"dice": 0.8}, None),
-        ({}, {"dice": 0.799}, "Dice is lower"),
-        ({}, {"dice": 0.9, "errors": 2}, "more misses and false marks"),
-        ({"cases": 2}, {"dice": 0.9}, "too few cases"),
-        ({"lesions": 0}, {"dice": 1.0}, "no held-out case has a lesion"),
-        ({"plausible": 0.3}, {"dice": 0.9}, "labels may be wrong"),
-    ],
-)
-def test_a_version_goes_live_only_on_evidence_that_it_is_no_worse(before, after, objection):
-    usual = Validation(cases=5, lesions=4, dice=0.8, errors=1, plausible=0.9)
-    found = Verdict(replace(usual, **before), replace(usual, **after)).objection
-    assert objection in found if objection else found is None
-
-
 def test_scans_of_one_phantom_are_enough_to_judge_by(tmp_path):
     image, truth = phantom()
     noises = np.random.default_rng(0).integers(-20, 20, (9, *image.voxels.shape), np.int16)
@@ -92,7 +133,7 @@ def test_scans_of_one_phantom_are_enough_to_judge_by(tmp_path):
     )
     (tmp_path / "cases.csv").write_text("id,patient\n" + "".join(f"s{n},phantom\n" for n in range(9)))
     outcome = retrain(Workspace(tmp_path), Recipe("wi_unetpp", steps=1))
-    assert "on 3 held-out cases of a patient or phantom that it also trained on" in outcome and "too few" not in outcome
+    assert "on 9 cases of a patient or phantom that it also trained on" in outcome and "too few" not in outcome
 
 
 def taught_the_finder(folder, voxels, label, window, steps):
@@ -158,3 +199,4 @@ def test_a_run_that_fails_or_is_killed_changes_nothing_and_says_why(tmp_path):
             process.kill()
     assert "killed" in training_status.latest(workspace.database).outcome
     assert len(workspace.versions.all("brn")) == 1 and workspace.models.named("brn").version == 0
+    assert len(new_labels(workspace, "brn")) == 2

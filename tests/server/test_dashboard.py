@@ -70,6 +70,8 @@ def test_a_correction_shows_in_the_progress_the_agreement_and_the_history(server
     expected = dice(read_mask(tmp_path / proposal, sonogram(0)[0]).voxels, drawn_wider(*sonogram(0))[1].voxels)
     expect(page.locator("#agreement")).to_contain_text(f"v0: {expected:.3f} over 1")
     expect(page.locator("#annotators")).to_contain_text("local01")
+    expect(page.locator("#effort")).to_contain_text("Accepted unchanged, %")
+    expect(page.locator("#effort")).to_contain_text("v0: 0 (0 to 79) over 1")
     page.get_by_label("Search cases").fill("read")
     expect(page.locator("#cases li")).to_have_text(["f0ultrasound, read by localHistoryReport"])
     page.get_by_role("button", name="History").click()
@@ -97,23 +99,41 @@ def test_a_run_can_be_started_watched_and_stopped(server, page, tmp_path):
     expect(page.get_by_role("img", name="Training loss")).to_be_visible(timeout=120_000)
     page.get_by_role("button", name="Stop").click()
     expect(page.locator("#training")).to_contain_text("stopped, and the live version is unchanged")
+    expect(page.locator("#brn h3")).to_contain_text("new labels: 2")
+    with page.expect_request("**/train/brn*") as asked:
+        page.locator("#brn").get_by_role("button", name="Overnight").click()
+    wait_for(lambda: server.client.train_status(check_if_running=True), 60, "the run")
+    run = training_status.running(Database(server.studies)).living()
+    assert asked.value.post_data_json == {"overnight": True} and "--overnight" in run.cmdline()
+    page.get_by_role("button", name="Stop").click()
+    expect(page.locator("#training")).to_contain_text("stopped")
 
 
 def test_a_candidate_can_be_promoted_which_renews_the_proposals_and_rolled_back(server, page):
-    server.client.train_start("brn", {"steps": 1})
+    server.client.train_start("brn", {"steps": 24})
     candidate = page.locator("#brn tr", has_text="too few cases")
     expect(candidate).to_contain_text("candidate", timeout=120_000)
+    changes = page.locator("#changes")
+    expect(changes).to_contain_text("v1 was not promoted over v0: too few cases")
+    expect(changes).to_contain_text("2 scored by an early copy")
+    picture = changes.get_by_role("img").first
+    wait_for(lambda: picture.evaluate("image => image.naturalWidth"), 30, "a changed case")
     candidate.get_by_role("button", name="Promote").click()
     expect(candidate.locator("strong")).to_have_text("live")
     wait_for(lambda: proposal_versions(server) == {1}, 180, "new proposals")
-    page.locator("#brn").get_by_role("button", name="Roll back").click()
+    for version in (0, 1):
+        assert server.call("POST", f"/versions/brn/promote?version={version}").ok
+    page.locator("#brn").get_by_role("button", name="Roll back to v0").dblclick(delay=200)
     expect(candidate).to_contain_text("earlier")
+    expect(page.locator("#training")).to_contain_text("brn v1 was live, and v0 is now")
+    expect(page.locator("#brn").get_by_role("button", name="Roll back to v1")).to_be_enabled()
+    expect(page.locator("#message")).to_be_hidden()
 
 
 def test_retraining_starts_by_itself_after_n_labels_and_nothing_outlives_the_server(server, page, tmp_path):
-    page.get_by_label("Retrain by itself").fill("2")
+    page.get_by_label("Retrain by itself").fill("4")
     page.get_by_role("button", name="Save").click()
-    expect(page.get_by_role("alert")).to_contain_text("after 2 new labels")
+    expect(page.get_by_role("alert")).to_contain_text("after 4 new labels")
     submit(server, 2, tmp_path)
     page.wait_for_timeout(3000)
     assert not server.client.train_status(check_if_running=True)

@@ -14,7 +14,6 @@ from lungseg_app.imaging.files import write_image
 from lungseg_app.imaging.labels import read_mask
 from lungseg_app.store.folder import discover
 from tests.support.images import dice, restored, shipped, sonogram, world_points
-from tests.support.marks import not_yet
 from tests.support.server import serving
 from tests.support.slicer_scene import SlicerScene
 
@@ -120,7 +119,7 @@ def retrained(request, tmp_path_factory):
             client.train_start(model, {"minutes": 10, "steps": 25})
             assert client.train_status(check_if_running=True)
             status = server.training_ended()
-            assert status["status"] == "DONE" and "too few cases are held out" in status["outcome"], status
+            assert status["status"] == "DONE" and "too few cases" in status["outcome"], status
             assert server.call("POST", f"/versions/{model}/promote?version=1").ok
             name, stats = next(iter(client.info()["train_stats"].items()))
             assert (name, stats["epoch"]) == (model, stats["total_epochs"])
@@ -147,6 +146,6 @@ def test_the_new_version_is_nearer_to_the_corrections_with_its_false_marks_count
     assert retrained[model].gain() > 0.01 and max(retrained[model].rises, default=0) < 0.05
 
 
-@pytest.mark.parametrize("model", [not_yet("brn", "with two labels none is held out, so it has no Dice"), "wi_unetpp"])
+@pytest.mark.parametrize("model", ["brn", "wi_unetpp"])
 def test_slicer_is_shown_the_new_versions_dice(retrained, model):
     assert retrained[model].best_metric > 0.5

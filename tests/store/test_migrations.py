@@ -11,11 +11,14 @@ import pytest
 
 from lungseg_app.errors import ConflictError
 from lungseg_app.imaging.labels import read_mask
+from lungseg_app.labelling import proof
 from lungseg_app.labelling.history import history
 from lungseg_app.labelling.queue import CaseQueue
 from lungseg_app.labelling.reader_session import ReaderSession
+from lungseg_app.models.weights import SHIPPED
 from lungseg_app.server.tags import notes_on
 from lungseg_app.store import migrations
+from lungseg_app.store.database import Database
 from lungseg_app.store.revisions import Act, Decision
 from lungseg_app.store.standing import State
 from lungseg_app.store.users import Users
@@ -104,3 +107,18 @@ def test_a_store_of_format_1_with_an_oblique_scan_opens_whole(tmp_path):
     assert np.array_equal(workspace.label(case).voxels, shifted(2).voxels) and not workspace.problems()
     assert [(user.name, user.role) for user in Users(workspace.database).all()] == [("reader", "reviewer")]
     assert CaseQueue(workspace).next_case("review", "reader") == case and workspace.handouts.reviewed()
+
+
+def test_the_versions_of_a_format_3_store_keep_their_standing_and_can_be_rolled_back(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(migrations, "_SCRIPTS", migrations._SCRIPTS[:3])
+        old = Database(tmp_path)
+    for number in (1, 2):
+        shutil.copytree(SHIPPED / "brn", old.folder / f"models/brn/v{number}")
+        old.run("INSERT INTO versions VALUES ('brn', ?, ?, 5, 'Dice 0.7 to 0.8')", number, number - 1)
+        old.run("INSERT INTO promotions VALUES (NULL, 'brn', ?, 5)", number)
+    workspace = opened(tmp_path)
+    assert [version.state for version in workspace.versions.all("brn")] == ["earlier", "earlier", "live"]
+    assert json.loads((old.folder / "models/brn/v2/card.json").read_text())["format_version"] == 1
+    assert workspace.models.named("brn").version == 2 and proof.report(workspace, "brn", 2)["scores"] is None
+    assert [workspace.versions.roll_back("brn") for _ in range(2)] == [1, 0]

@@ -15,7 +15,8 @@ from lungseg_app.models.task import Batch, outline_loss
 from lungseg_app.models.weights import SHIPPED, Card
 from lungseg_app.training import loop
 from lungseg_app.training.dataset import Dataset, Labelled
-from lungseg_app.training.trainer import Recipe, train
+from lungseg_app.training.recipe import Recipe
+from lungseg_app.training.trainer import train
 from tests.support.images import phantom, sonogram
 
 

@@ -16,13 +16,17 @@ from lungseg_app.models.network import Network
 from lungseg_app.models.nodule.samples import FinderTask, Place
 from lungseg_app.models.task import Batch
 
-SURE = 0.65
+SURE, SETTLED_LOGIT = 0.65, -1.5
+# The weight of any fall in its logit on a true lesion.
+KEEP = 5.0
+# The shares of the samples. The rest are plain lung.
+MISTAKES, LESIONS = 0.3, 0.5
 
 
 class FineTuningTask(FinderTask):
     """A target's second channel is the output of the ``earlier`` finder.
 
-    ``mistakes`` gives the places in an example where that one is wrong, either way. They get a fifth of the samples.
+    ``mistakes`` gives the places in an example where that one is wrong, either way.
     """
 
     def __init__(
@@ -35,10 +39,15 @@ class FineTuningTask(FinderTask):
     ) -> None:
         super().__init__(groups, step_mm, rng)
         self._earlier = earlier
-        self._mistakes = WeightedSampler(groups, lambda example: [(example, window) for window in mistakes(example)])
+        own = [group for group in groups if not group.rehearsed]
+        self._mistakes = WeightedSampler(own, lambda example: [(example, window) for window in mistakes(example)])
 
     def _place(self, kind: float) -> Place:
-        return self._near(*self._mistakes.draw(self._rng)) if self._mistakes and kind > 0.8 else super()._place(kind)
+        if self._mistakes and kind < MISTAKES:
+            return self._near(*self._mistakes.draw(self._rng))
+        if self._lesions and kind < MISTAKES + LESIONS:
+            return self._near(*self._lesions.draw(self._rng))
+        return super()._place(self._rng.uniform(0, 0.45))
 
     def draw(self) -> Batch:
         batch = super().draw()
@@ -50,4 +59,7 @@ class FineTuningTask(FinderTask):
         free = nn.functional.max_pool3d(wrong.float(), 5, 1, 2)
         # What it marked is rare among the cells, so a change there costs that much more.
         drift = (logits - earlier.logit(1e-6)).square() * (1 - free) * (0.1 + 30 * earlier)
-        return super().loss(logits, truth, weight * wrong) + drift.mean()
+        # Pushing a false mark down further than it takes would take real nodules with it.
+        unsettled = (truth > 0) | (logits.detach() > SETTLED_LOGIT)
+        lost = (earlier.logit(1e-6).clamp(max=4) - logits).relu().square() * truth * weight
+        return super().loss(logits, truth, weight * wrong * unsettled) + drift.mean() + KEEP * lost.sum() / len(logits)

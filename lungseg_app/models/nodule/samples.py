@@ -109,7 +109,7 @@ class FinderTask:
     def draw(self) -> Batch:
         places = [self._place(self._rng.random()) for _ in range(self._batch)]
         inputs, target, weight = map(np.stack, zip(*(self._patch(*place) for place in places), strict=True))
-        return Batch(inputs, target, weight, places)
+        return Batch(inputs, target, weight, places, {example.case for example, _ in places})
 
     def _place(self, kind: float) -> Place:
         """``kind`` is drawn from 0 to 1."""

@@ -25,7 +25,7 @@ from lungseg_app.models.outlining import Framing, Outliner
 from lungseg_app.models.prompts import Point, Prompt
 from lungseg_app.models.regions import Patch, Raster, Region
 from lungseg_app.models.runtime import pooled
-from lungseg_app.models.task import Task
+from lungseg_app.models.task import FineTuning, Task
 
 PICTURE_CHANNELS = 5
 OUTLINER_CHANNELS = PICTURE_CHANNELS + prompts.CHANNELS
@@ -45,8 +45,6 @@ _COMMON = {
 class NoduleSegmenter(Segmenter):
     name = "wi_unetpp"
     modality = Modality.CT
-    # No real nodule can be shipped to rehearse, so only a low rate keeps the outliner from forgetting them.
-    retraining_rates: ClassVar = {"finder": (1e-3, 4e-4), "outliner": (3e-4, 2e-4)}
     variants: ClassVar = {
         "3d": _COMMON | {"outliner": {"dims": 3, "widths": [32, 48, 64, 64, 32], "stride": 2, "detail_width": 16}},
         "2d": _COMMON | {"outliner": {"dims": 2, "widths": [32, 48, 64, 96, 128], "stride": 1, "detail_width": 16}},
@@ -107,6 +105,10 @@ class NoduleSegmenter(Segmenter):
         axial, scan = axial_scan(image)
         yield scan, axial.turn(mask.voxels), self.anatomy.survey(scan).sites
 
+    def prepare_fine_tuning(self, groups: Sequence[Group], networks: Sequence[str]) -> dict[str, FineTuning]:
+        # No real nodule can be shipped to rehearse, so only a low rate keeps the outliner from forgetting them.
+        return {"finder": FineTuning(170, 1.5e-3), "outliner": FineTuning(50, 3e-4)}
+
     def task(self, network: str, groups: Sequence[Group], rng: np.random.Generator, afresh: bool = False) -> Task:
         step_mm = self.settings["finder"]["step_mm"]
         for group in groups:
@@ -117,7 +119,7 @@ class NoduleSegmenter(Segmenter):
             return samples.FinderTask(groups, step_mm, rng)
         if network == "finder":
             return FineTuningTask(groups, step_mm, rng, self.networks[network].as_loaded(), self._mistakes)
-        return OutlineTask(self.outliner, groups, samples.view, self._decoys, rng)
+        return OutlineTask(self.outliner, groups, samples.view, self._decoys, rng, 16 if afresh else 8)
 
     def _marks(self, example: Example) -> tuple[list[Candidate], list[Window]]:
         """The false candidates in an example, masses and then the likeliest first, and what the finder misses."""

@@ -1,6 +1,7 @@
 """Training samples for ultrasound: other scanners' versions of a frame, and the global stage's task."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import cv2
@@ -14,6 +15,21 @@ from lungseg_app.models.task import Batch, outline_loss
 VIEW_SIZE = 192
 
 
+@dataclass(frozen=True)
+class Variety:
+    """How far samples stray: the least share of a frame that is shown, how often a close-up, and the blotches added."""
+
+    least_share: float
+    close_ups: float
+    blotches: tuple[tuple[int, int, float], ...]
+
+
+# Real tissue is blotchy at every scale, and simulated tissue is not. Each entry has a range of cells, and a spread.
+WIDE = Variety(0.65, 0.12, ((3, 4, 0.25), (8, 20, 0.15), (24, 70, 0.18)))
+# A site's own frames are real, and a blotch can pass for a faint mass.
+NARROW = Variety(0.8, 0.0, WIDE.blotches[:1])
+
+
 def picture(frame: Raster, region: Region) -> np.ndarray:
     """One channel, standardised within the crop so that gain hardly matters."""
     crop = region.sample(frame.voxels)
@@ -21,13 +37,18 @@ def picture(frame: Raster, region: Region) -> np.ndarray:
 
 
 def view(
-    example: Example, number: int, centre: np.ndarray, radius: float, rng: np.random.Generator
+    example: Example,
+    number: int,
+    centre: np.ndarray,
+    radius: float,
+    rng: np.random.Generator,
+    variety: Variety = WIDE,
 ) -> tuple[Raster, np.ndarray]:
     """A varied square around ``centre``, with its share of one lesion."""
     frame, numbers = example.open()
     stretch = rng.lognormal(0, 0.1) ** np.array([1, -1])
     voxels, truth = _varied(
-        frame.voxels, numbers == number, centre, 2 * radius * stretch / frame.spacing, VIEW_SIZE, rng
+        frame.voxels, numbers == number, centre, 2 * radius * stretch / frame.spacing, VIEW_SIZE, rng, variety
     )
     return Raster(voxels, np.full(2, 2 * radius / VIEW_SIZE)), truth
 
@@ -42,7 +63,13 @@ def decoys(example: Example) -> list[Window]:
 
 
 def _varied(
-    frame: np.ndarray, mask: np.ndarray, centre: np.ndarray, extent: np.ndarray, side: int, rng: np.random.Generator
+    frame: np.ndarray,
+    mask: np.ndarray,
+    centre: np.ndarray,
+    extent: np.ndarray,
+    side: int,
+    rng: np.random.Generator,
+    variety: Variety,
 ) -> tuple[np.ndarray, np.ndarray]:
     """``extent`` pixels around ``centre``, mirrored, turned and shown with other settings on ``side`` pixels."""
     angle = rng.normal(0, 0.11)
@@ -60,8 +87,8 @@ def _varied(
     if rng.random() < 0.4:
         grey += rng.uniform(-1, 1.2) * (grey - cv2.GaussianBlur(grey, (0, 0), rng.uniform(0.8, 2)))
     if rng.random() < 0.6:
-        # Real tissue is blotchy at every scale.
-        for cells, spread in ((3, 0.25), (int(rng.integers(8, 20)), 0.15), (int(rng.integers(24, 70)), 0.18)):
+        for fewest, most, spread in variety.blotches:
+            cells = int(rng.integers(fewest, most))
             field = rng.standard_normal((cells, int(cells * rng.uniform(0.5, 1)) + 1), np.float32)
             grey *= np.exp(cv2.resize(field * rng.uniform(0, spread), (side, side), interpolation=cv2.INTER_CUBIC))
     grey = 255 * (grey.clip(0, 255) / 255) ** rng.lognormal(0, 0.22) * rng.lognormal(0, 0.15)
@@ -73,26 +100,31 @@ class GlobalTask:
 
     loss = staticmethod(outline_loss)
 
-    def __init__(self, groups: Sequence[Group], side: int, rng: np.random.Generator, batch: int = 16) -> None:
+    def __init__(
+        self, groups: Sequence[Group], side: int, rng: np.random.Generator, batch: int = 16, variety: Variety = WIDE
+    ) -> None:
         self._frames = WeightedSampler(groups, lambda example: [example])
-        self._side, self._rng, self._batch = side, rng, batch
+        self._side, self._rng, self._batch, self._variety = side, rng, batch, variety
+
+    def __bool__(self) -> bool:
+        return bool(self._frames)
 
     def draw(self) -> Batch:
-        inputs, target = map(np.stack, zip(*(self._sample() for _ in range(self._batch)), strict=True))
-        return Batch(inputs, target, np.ones((len(inputs), 1, 1, 1), np.float32))
+        examples = [self._frames.draw(self._rng) for _ in range(self._batch)]
+        inputs, target = map(np.stack, zip(*map(self._sample, examples), strict=True))
+        return Batch(inputs, target, np.ones((len(inputs), 1, 1, 1), np.float32), cases={e.case for e in examples})
 
-    def _sample(self) -> tuple[np.ndarray, np.ndarray]:
+    def _sample(self, example: Example) -> tuple[np.ndarray, np.ndarray]:
         rng = self._rng
-        example = self._frames.draw(rng)
         frame, numbers = example.open()
         shape = np.array(numbers.shape)
-        extent = shape * np.minimum(rng.uniform(0.65, 1.15, 2), 1)
+        extent = shape * np.minimum(rng.uniform(self._variety.least_share, 1.15, 2), 1)
         centre = extent / 2 + rng.random(2) * (shape - extent) * (0.6, 1)
-        if example.lesions and rng.random() < 0.12:
+        if example.lesions and rng.random() < self._variety.close_ups:
             window = example.lesions[rng.integers(len(example.lesions))]
             extent = np.minimum(np.maximum(size(window) * rng.uniform(1.3, 2.4, 2), 0.2 * shape), shape)
             centre = np.clip(middle(window) + rng.uniform(-0.1, 0.1, 2) * extent, extent / 2, shape - extent / 2)
-        grey, truth = _varied(frame.voxels, numbers > 0, centre - 0.5, extent, self._side, rng)
+        grey, truth = _varied(frame.voxels, numbers > 0, centre - 0.5, extent, self._side, rng, self._variety)
         return picture(Raster(grey, frame.spacing), Region.whole(grey.shape, grey.shape)), truth[None]
 
     def review(self, batch: Batch, probability: np.ndarray) -> None:

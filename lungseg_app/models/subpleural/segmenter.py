@@ -1,8 +1,9 @@
 """The ultrasound model: sector, global BRN, then the local BRN on each candidate."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
@@ -15,26 +16,27 @@ from lungseg_app.imaging.sector import Sector
 from lungseg_app.models import prompts
 from lungseg_app.models.examples import Group
 from lungseg_app.models.model import Finding, Proposal, Segmenter, box_frame, uncertainty_of
-from lungseg_app.models.network import Network
+from lungseg_app.models.network import Network, Weights
 from lungseg_app.models.outline_task import OutlineTask
 from lungseg_app.models.outlining import Crop, Framing, Outline, Outliner
 from lungseg_app.models.prompts import Point, Prompt, as_point
 from lungseg_app.models.regions import Patch, Raster, Region
-from lungseg_app.models.runtime import crops_at_once, pooled
-from lungseg_app.models.subpleural import samples
+from lungseg_app.models.runtime import crops_at_once
+from lungseg_app.models.subpleural import fine_tuning, samples
+from lungseg_app.models.subpleural.scope import Classifier, SiteScope, Style
+from lungseg_app.models.task import FineTuning, Task
+from lungseg_app.models.weights import SHIPPED
 
 if TYPE_CHECKING:
     from lungseg_app.models.subpleural.encoders import Encoder
-from lungseg_app.models.task import Task
 
-CANDIDATE_FLOOR = 0.3
 MIN_CANDIDATE_PIXELS = 8
 # The global stage's box may be wrong, so the local stage gets more around it than a fitted crop would give.
 CONTEXT = 1.25
-SMALL_SHARE = 0.015
 STEADYING_FRAMES = 1.5
 MIN_TRACK_FRAMES = 5
 REACH_FRAMES = 15
+STYLE_FRAMES, OTHER_STYLES = 3, 260
 MAX_TRAINING_FRAMES = 32
 MAX_TRAINING_SIDE = 448
 
@@ -45,10 +47,21 @@ _COMMON = {
 }
 
 
+@dataclass(frozen=True)
+class Thresholds:
+    """The probabilities from which there is a ``candidate`` and at a lesion's ``border``.
+
+    Healthy lung has many small dark patches. Under ``small_share`` of the frame, both stages must be much surer.
+    """
+
+    candidate: float = 0.3
+    small_share: float = 0.015
+    border: float = 0.5
+
+
 class SubpleuralSegmenter(Segmenter):
     name = "brn"
     modality = Modality.ULTRASOUND
-    retraining_rates: ClassVar = {"global": (1.5e-3, 4e-4), "local": (1.5e-3, 4e-4)}
     variants: ClassVar = {encoder: _COMMON | {"encoder": encoder} for encoder in ("resnet18", "vgg16")}
 
     def __init__(self, settings: dict[str, Any]) -> None:
@@ -70,8 +83,45 @@ class SubpleuralSegmenter(Segmenter):
         self._encoder(network).load_imagenet()
 
     def _features(self, image: Image, point: Point | None) -> np.ndarray:
-        frame = raster(image, point[0] if point else 0, Sector.of(image))
-        return pooled(self._encoder("global"), samples.picture(frame, self._whole(frame)))
+        return self._styles([raster(image, point[0] if point else 0, Sector.of(image))])[0]
+
+    @cached_property
+    def _style(self) -> Network:
+        stage = self.networks["global"]
+        network = Network(lambda: Style(self._encoder("global")), stage.shape)
+        network.freeze(stage.digest and f"style of {stage.digest}")
+        return network
+
+    def _styles(self, frames: Iterable[Raster]) -> np.ndarray:
+        return self._style(np.stack([samples.picture(frame, self._whole(frame)) for frame in frames]))
+
+    def _image_styles(self, image: Image) -> np.ndarray:
+        indices = np.unique(np.linspace(0, len(image.voxels) - 1, STYLE_FRAMES).astype(int))
+        return self._styles(raster(image, index, Sector.of(image)) for index in indices)
+
+    def read_scope(self, path: Path, general: Segmenter) -> None:
+        self.scope = SiteScope(general, cast(SubpleuralSegmenter, general)._image_styles, Classifier.read(path))
+
+    def fit_scope(self, groups: Sequence[Group], general: Segmenter) -> None:
+        """From one frame of each case, since a clip's frames are near copies. What was in scope before stays so."""
+        site = {e.case or e.path: e for group in groups if not group.rehearsed for e in group.examples}
+        if not (site and (rehearsed := [group for group in groups if group.rehearsed])):
+            return
+        general = cast(SubpleuralSegmenter, general)
+
+        own = [general._styles([example.open()[0]]) for example in site.values()]
+        earlier = [self.scope.classifier.site] if isinstance(self.scope, SiteScope) else []
+        varied = samples.GlobalTask(rehearsed, self.settings["global_size"], np.random.default_rng(0), OTHER_STYLES)
+        classifier = Classifier.fitted(np.concatenate([*earlier, *own]), general._style(varied.draw().inputs))
+        self.scope = SiteScope(general, general._image_styles, classifier) if classifier else None
+
+    def prepare_fine_tuning(self, groups: Sequence[Group], networks: Sequence[str]) -> dict[str, FineTuning]:
+        shipped = Weights.read(SHIPPED / self.name / "global.safetensors", self.settings)
+        examples = [example for group in groups if not group.rehearsed for example in group.examples]
+        may_restart = self.networks["global"].digest == shipped.digest and len(networks) == len(self.networks)
+        plans, changed = fine_tuning.prepared(self.networks, examples, may_restart)
+        self.settings = self.settings | changed
+        return plans
 
     def locate(self, frames: Sequence[Raster]) -> np.ndarray:
         """The global stage's map of each frame, on the network's own grid, steadied over neighbouring frames."""
@@ -91,10 +141,11 @@ class SubpleuralSegmenter(Segmenter):
         if not sector.inside.any():
             return Proposal(Mask.empty(image.geometry), (), 0.0)
         maps, grid = self.locate(frames), self._whole(frames[0])
+        thresholds = Thresholds(**self.settings.get("thresholds", {}))
         scores = np.zeros((len(frames), *sector.inside.shape), np.uint8)
         confidences, disagreements, anchors = [], [], []
         # In a clip a candidate is a whole track, so that it is either marked throughout or not at all.
-        for window, track in parts(maps > min(CANDIDATE_FLOOR, max(threshold, 0.05))):
+        for window, track in parts(maps > min(thresholds.candidate, max(threshold, 0.05))):
             heat = np.where(track, maps[window], 0)
             heats = [
                 (index, Patch(window[1:], section))
@@ -106,7 +157,7 @@ class SubpleuralSegmenter(Segmenter):
                 batch = heats[first : first + step]
                 crops = [self._crop(frames[index], grid, section) for index, section in batch]
                 for (index, section), local in zip(batch, self.outliner.look(crops, len(frames) == 1), strict=True):
-                    outlines[index] = _joined(frames[index], grid, section, local)
+                    outlines[index] = _joined(frames[index], grid, section, local, thresholds)
             if not outlines:
                 continue
             confidence = float(np.mean([surety for _, surety in outlines.values()]))
@@ -192,9 +243,12 @@ class SubpleuralSegmenter(Segmenter):
             yield frame, lesions, np.zeros((0, 2))
 
     def task(self, network: str, groups: Sequence[Group], rng: np.random.Generator, afresh: bool = False) -> Task:
+        # What is rehearsed only marks out the scope.
+        groups = [group for group in groups if not group.rehearsed]
+        batch, variety = (16, samples.WIDE) if afresh else (fine_tuning.BATCH, samples.NARROW)
         if network == "global":
-            return samples.GlobalTask(groups, self.settings["global_size"], rng)
-        return OutlineTask(self.outliner, groups, samples.view, samples.decoys, rng)
+            return samples.GlobalTask(groups, self.settings["global_size"], rng, batch, variety)
+        return OutlineTask(self.outliner, groups, partial(samples.view, variety=variety), samples.decoys, rng, batch)
 
 
 def raster(image: Image, frame: int, sector: Sector) -> Raster:
@@ -203,18 +257,18 @@ def raster(image: Image, frame: int, sector: Sector) -> Raster:
     return Raster(image.voxels[frame][sector.window] * sector.inside, pixel * 100 / (size(sector.window) * pixel).max())
 
 
-def _joined(frame: Raster, grid: Region, heat: Patch, outline: Outline) -> tuple[Outline, float]:
+def _joined(
+    frame: Raster, grid: Region, heat: Patch, outline: Outline, thresholds: Thresholds
+) -> tuple[Outline, float]:
     """Both stages' outline of one candidate, and how sure they are of it together."""
     # On real lung the two stages go wrong in different places, so their maps are averaged.
     local, peak = outline.probability, float(heat.values.max())
     coarse = grid.paste(heat.within(whole(grid.shape)), frame.voxels.shape, local.window).values
     apart = float(np.abs(local.values - coarse).sum() / (np.maximum(local.values, coarse).sum() + 1))
-    averaged = Outline(
-        Patch(local.window, (local.values + coarse) / 2), outline.region, max(outline.uncertainty, apart)
-    )
-    # Healthy lung has many small dark patches, so a small candidate needs both stages to be much surer.
+    mean = np.minimum((local.values + coarse) / (4 * thresholds.border), 1)
+    averaged = Outline(Patch(local.window, mean), outline.region, max(outline.uncertainty, apart))
     share = np.count_nonzero(heat.values > 0.5 * peak) / np.prod(grid.shape)
-    return averaged, float((peak * outline.confidence) ** (0.5 + 4 * np.exp(-share / SMALL_SHARE)))
+    return averaged, float((peak * outline.confidence) ** (0.5 + 4 * np.exp(-share / thresholds.small_share)))
 
 
 def _sector(image: Image, points: Sequence[Point], before: Patch | None) -> Sector:

@@ -1,10 +1,27 @@
 // The dashboard asks the server for its state every two seconds.
 import { inViewer, showCases, turnPage } from './cases.js';
+import { changesOf } from './changes.js';
+import { effort } from './effort.js';
 import { agreement, model, training } from './models.js';
 import { $, acting, element, note, say, show, table } from './page.js';
 import { SILENT, SLOW, call } from './server.js';
 
-let savedAfter;
+let savedAfter, newest;
+
+async function explain(version) {
+  $('#changes').replaceChildren(...(await changesOf(version)));
+  $('#changes').hidden = false;
+}
+
+const explainAndShow = (version) => explain(version).then(() => $('#changes').scrollIntoView({ block: 'nearest' }));
+
+// Each new version is explained unasked.
+async function explainNewest(models) {
+  const versions = models.map(({ name, versions }) => ({ ...versions.at(-1), name })).filter(({ number }) => number);
+  const [last] = versions.sort((a, b) => b.created - a.created);
+  if (last && last.created !== newest) await explain(last);
+  newest = last?.created;
+}
 
 function progress(rows) {
   const cells = ({ modality, cases, submitted, approved, disputed, flagged, ready }) => [
@@ -28,16 +45,18 @@ async function refresh() {
   $('#name').textContent = state.name;
   $('#user').textContent = `${state.user}, ${state.role}`;
   show('#agreement', state.agreement, (series) => Object.entries(series).map(agreement));
+  show('#effort', state.effort, effort);
   show('#progress', state.progress, progress);
   show('#annotators', state.annotators, annotators);
   show('#training', { run: state.training, admin }, training);
   const models = state.models.toReversed();
-  show('#models', [models, admin, busy], () => models.map((each) => model(each, admin, busy)));
+  show('#models', [models, admin, busy], () => models.map((each) => model(each, admin, busy, explainAndShow)));
   show('#problems', state.problems ?? [], (lines) => lines.slice(0, 500).map((line) => element('li', line)));
   $('#unusable').hidden = !state.problems?.length;
   $('#automatic').hidden = !admin;
   if (savedAfter !== state.automatic) $('#after').value = savedAfter = state.automatic;
   await showCases();
+  await explainNewest(state.models);
 }
 
 async function open(review) {

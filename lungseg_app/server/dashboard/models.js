@@ -30,31 +30,44 @@ export function training({ run, admin }) {
   return [element('p', [`Training ${run.model}: ${run.doing}`, bar, stop], { className: 'bar' }), ...curve(run)];
 }
 
+// Each stretch of one network's training is a line of its own.
 function curve({ curve: points }) {
   if (!points.length) return [];
-  const networks = [...new Set(points.map(([network]) => network))];
-  const lines = networks.map((name) => points.filter(([network]) => network === name).map((point) => point.slice(1)));
+  const starts = points.flatMap(([network], n) => (network === points[n - 1]?.[0] ? [] : [n]));
+  const lines = starts.map((first, n) => points.slice(first, starts[n + 1]).map((point) => point.slice(1)));
   const top = Math.max(...points.map((point) => point[2]));
-  const marks = networks.map((name, n) => [lines[n][0][0], `${name} loss`]);
-  return [chart({ label: 'Training loss', top, lines, marks, ends: ['start', 'end'] })];
+  const marks = starts.map((first) => [points[first][1], points[first][0]]);
+  return [chart({ label: 'Training loss', top, lines, marks, ends: ['Training loss: start', 'end'] })];
 }
 
-export function model({ name, modality, new_labels: fresh, versions }, admin, busy) {
+// `explain` shows what a version changed.
+export function model({ name, modality, new_labels: fresh, before_live: earlier, versions }, admin, busy, explain) {
+  const promote = (version) => call('POST', `/versions/${name}/promote`, { query: { version } });
   const rows = versions
     .toReversed()
     .map(({ number, parent, created, verdict, state }) => [
       `v${number}`,
       state === 'live' ? element('strong', state) : state,
       [verdict, ...(created ? [note(when(1000 * created) + (parent === null ? '' : `, from v${parent}`))] : [])],
-      admin &&
-        state !== 'live' &&
-        button('Promote', () => call('POST', `/versions/${name}/promote`, { query: { version: number } })),
+      [
+        number > 0 && button('Changes', async () => explain({ name, number })),
+        admin && state !== 'live' && button('Promote', () => promote(number)),
+      ],
     ]);
+  const live = versions.find(({ state }) => state === 'live').number;
   const buttons = [
     button('Retrain', () => call('POST', `/train/${name}`), { className: 'main', disabled: busy }),
-    button('Roll back', () => call('POST', `/versions/${name}/roll-back`), { disabled: versions[0].state === 'live' }),
+    button('Overnight', () => call('POST', `/train/${name}`, { body: { overnight: true } }), {
+      disabled: busy,
+      title: 'A much longer run, for when many labels have come in',
+    }),
+    button(
+      earlier === null ? 'Roll back' : `Roll back to v${earlier}`,
+      () => call('POST', `/versions/${name}/roll-back`, { query: { live } }),
+      { disabled: earlier === null },
+    ),
   ];
   const title = element('h3', `${name} (${modality}), new labels: ${fresh}`);
-  const bar = element('div', [title, ...(admin ? buttons : [])], { className: 'bar' });
-  return element('div', [bar, table(['Version', 'State', 'Result', ''], rows)], { id: name });
+  const bar = element('div', admin ? buttons : [], { className: 'bar' });
+  return element('div', [title, bar, table(['Version', 'State', 'Result', ''], rows)], { id: name });
 }

@@ -31,8 +31,9 @@ export const acting = (action) => async (event) => {
   window.dispatchEvent(new Event('stale'));
 };
 
+// The second click of a double-click does nothing, even on the button that has by then taken the first one's place.
 export const button = (label, action, properties = {}) =>
-  element('button', label, { onclick: acting(action), ...properties });
+  element('button', label, { onclick: (event) => event.detail > 1 || acting(action)(event), ...properties });
 
 const drawn = new Map();
 

@@ -4,10 +4,12 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Response
 
 from lungseg_app.errors import NotFoundError
-from lungseg_app.labelling.workspace import AUTOMATIC
+from lungseg_app.formats.report import jpeg
+from lungseg_app.labelling import proof
+from lungseg_app.labelling.new_labels import AUTOMATIC
 from lungseg_app.models import catalogue
 from lungseg_app.server.params import TrainParams
 from lungseg_app.server.routes import Admin, App
@@ -68,5 +70,16 @@ def promote(app: App, _: Admin, model: str, version: int) -> dict[str, int]:
 
 
 @router.post("/versions/{model}/roll-back")
-def roll_back(app: App, _: Admin, model: str) -> dict[str, int]:
-    return {"live": app.workspace.versions.roll_back(catalogue.kind_named(model).name)}
+def roll_back(app: App, _: Admin, model: str, live: int | None = None) -> dict[str, int]:
+    return {"live": app.workspace.versions.roll_back(catalogue.kind_named(model).name, live)}
+
+
+@router.get("/versions/{model}/{version}/changes")
+def changes(app: App, model: str, version: int) -> dict[str, Any]:
+    return proof.report(app.workspace, catalogue.kind_named(model).name, version)
+
+
+@router.get("/versions/{model}/{version}/picture")
+def change_picture(app: App, model: str, version: int, image: str) -> Response:
+    content = jpeg(proof.picture(app.workspace, catalogue.kind_named(model).name, version, image))
+    return Response(content, media_type="image/jpeg", headers={"Cache-Control": "no-store"})
