@@ -1,0 +1,1 @@
+"""Whether retraining helps, and whether its verdict can be believed."""
