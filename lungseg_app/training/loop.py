@@ -28,7 +28,7 @@ from lungseg_app.models.task import Batch, Task
 from lungseg_app.training.optimiser import Optimiser
 
 CHECKPOINT_SECONDS = 30.0
-# Fine-tuning warms up over so many steps, and ends with the running mean of about this last share of them.
+# Fine-tuning warms up over at most so many steps, and ends with the running mean of about this last share of them.
 WARM_UP_STEPS, AVERAGED = 8, 0.2
 
 
@@ -51,7 +51,8 @@ class Schedule:
         """A short warm-up, a plateau, then a straight line down."""
         done = self.share_done(progress)
         if self.gentle:
-            return self.rate * min((progress.steps + 1) / WARM_UP_STEPS, 1.0, max(0.3, (1 - done) / 0.7))
+            warm_up = (progress.steps + 1) / min(WARM_UP_STEPS, self.steps / 5)
+            return self.rate * min(warm_up, 1.0, max(0.3, (1 - done) / 0.7))
         warm_up = max((progress.steps + 1) / 40, done / 0.1, 1 / self.steps)
         return self.rate * min(warm_up, 1.0, max(0.02, (1 - done) / 0.7))
 

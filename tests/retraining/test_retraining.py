@@ -165,7 +165,7 @@ def test_a_deleted_mark_teaches_the_finder(tmp_path, mark):
     assert before > 0.5 and after < before - 0.2
 
 
-@pytest.mark.parametrize("steps", [not_yet(25, "it needs three times as many steps"), 80])
+@pytest.mark.parametrize("steps", [25, 80])
 def test_an_added_lesion_teaches_the_finder(tmp_path, steps):
     # Two faint plates, like nothing that the finder has learnt.
     voxels, label, window = with_faint(170 * (np.arange(8) % 4 < 2))

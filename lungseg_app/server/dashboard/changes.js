@@ -13,7 +13,8 @@ function inWords(number, { against, objection, before, after, gain, cases: count
   const sureness =
     gain.low === null
       ? 'One patient cannot show whether this is chance.'
-      : `With ${100 * gain.level} % confidence, the true change lies between ${signed(gain.low)} and ${signed(gain.high)}` +
+      : `With ${100 * gain.level} % confidence, the true change lies ` +
+        `between ${signed(gain.low)} and ${signed(gain.high)}` +
         (gain.low > 0 || gain.high < 0 ? ', so it is unlikely to be chance.' : ', so it may be chance.');
   const crossed = count - held_out;
   return [

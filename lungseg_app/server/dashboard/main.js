@@ -17,8 +17,8 @@ const explainAndShow = (version) => explain(version).then(() => $('#changes').sc
 
 // Each new version is explained unasked.
 async function explainNewest(models) {
-  const versions = models.map(({ name, versions }) => ({ ...versions.at(-1), name })).filter(({ number }) => number);
-  const [last] = versions.sort((a, b) => b.created - a.created);
+  const latest = models.map(({ name, versions }) => ({ ...versions.at(-1), name })).filter(({ number }) => number);
+  const [last] = latest.sort((a, b) => b.created - a.created);
   if (last && last.created !== newest) await explain(last);
   newest = last?.created;
 }
