@@ -36,9 +36,13 @@ class BRN(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         levels = [project(tap) for project, tap in zip(self.projections, self.encoder(image), strict=True)]
+        return resized(self.decode(levels).float(), image, "bilinear")
+
+    def decode(self, levels: list[Tensor]) -> Tensor:
+        """From the projected taps, which it replaces, to logits at the first one's size."""
         for m in reversed(range(LEVELS - 1)):
             tap = levels[m]
             up = self.ups[m](levels[m + 1])[..., : tap.shape[2], : tap.shape[3]]
             shorts = [resized(self.shorts[f"{d}to{m}"](levels[d]), tap, "bilinear") for d in range(m + 2, LEVELS)]
             levels[m] = self.steps[m](torch.cat([tap, up, *shorts], 1))
-        return resized(self.head(levels[0]).float(), image, "bilinear")
+        return self.head(levels[0])

@@ -34,15 +34,15 @@ def prepared(
     judged, settings = examples[:: -(-len(examples) // JUDGED)], {}
     known = _dice(networks["global"], judged)
     is_new = may_restart and known < UNFAMILIAR
-    if is_new and _dice(_for_masses(networks["global"].as_loaded(), "global"), judged) > known - MARGIN:
+    if is_new and _dice(for_masses(networks["global"].as_loaded(), "global"), judged) > known - MARGIN:
         for name, network in networks.items():
-            _for_masses(network, name)
+            for_masses(network, name)
         settings = {"thresholds": THRESHOLDS_FOR_MASSES}
     rate = float(np.interp(known, list(RATES), list(RATES.values())))
     return {name: FineTuning(steps, rate, FROZEN) for name, steps in STEPS.items()}, settings
 
 
-def _for_masses(network: Network, name: str) -> Network:
+def for_masses(network: Network, name: str) -> Network:
     """They are stored as the tensors that differ from the shipped ones."""
     network.thaw().load_state_dict(Weights.read(MASSES / f"{name}.safetensors", None).tensors, strict=False)
     return network

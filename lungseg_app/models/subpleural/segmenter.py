@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
@@ -14,7 +14,7 @@ from lungseg_app.imaging import Image, Mask, Modality
 from lungseg_app.imaging.components import block, bounds, deepest, dice, joined, middle, parts, size, start, whole
 from lungseg_app.imaging.sector import Sector
 from lungseg_app.models import prompts
-from lungseg_app.models.examples import Group
+from lungseg_app.models.examples import Example, Group
 from lungseg_app.models.model import Finding, Proposal, Segmenter, box_frame, uncertainty_of
 from lungseg_app.models.network import Network, Weights
 from lungseg_app.models.outline_task import OutlineTask
@@ -111,8 +111,8 @@ class SubpleuralSegmenter(Segmenter):
 
         own = [general._styles([example.open()[0]]) for example in site.values()]
         earlier = [self.scope.classifier.site] if isinstance(self.scope, SiteScope) else []
-        varied = samples.GlobalTask(rehearsed, self.settings["global_size"], np.random.default_rng(0), OTHER_STYLES)
-        classifier = Classifier.fitted(np.concatenate([*earlier, *own]), general._style(varied.draw().inputs))
+        others = _other_styles(general, tuple(example for group in rehearsed for example in group.examples))
+        classifier = Classifier.fitted(np.concatenate([*earlier, *own]), others)
         self.scope = SiteScope(general, general._image_styles, classifier) if classifier else None
 
     def prepare_fine_tuning(self, groups: Sequence[Group], networks: Sequence[str]) -> dict[str, FineTuning]:
@@ -255,6 +255,15 @@ def raster(image: Image, frame: int, sector: Sector) -> Raster:
     """The scan alone. Its longer side is 100 units, since most frames come without a pixel size."""
     pixel = image.geometry.spacing[1:]
     return Raster(image.voxels[frame][sector.window] * sector.inside, pixel * 100 / (size(sector.window) * pixel).max())
+
+
+@lru_cache(maxsize=1)
+def _other_styles(general: SubpleuralSegmenter, examples: tuple[Example, ...]) -> np.ndarray:
+    """Of varied copies of the rehearsed frames. Every fold of a run asks for the same."""
+    task = samples.GlobalTask(
+        [Group(examples, 1)], general.settings["global_size"], np.random.default_rng(0), OTHER_STYLES
+    )
+    return general._style(task.draw().inputs)
 
 
 def _joined(
