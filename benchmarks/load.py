@@ -17,7 +17,10 @@ from benchmarks.common import table
 from lungseg_app.imaging.files import write_image
 from lungseg_app.imaging.labels import write_mask
 from lungseg_app.imaging.pictures import write_still
+from lungseg_app.labelling.presegmenting import Presegmenter
+from lungseg_app.labelling.strategies import DEFAULT
 from lungseg_app.labelling.workspace import Workspace
+from lungseg_app.store.cases import Case
 from tests.support.images import phantom, sonogram
 from tests.support.server import Server, serving
 
@@ -35,6 +38,16 @@ def fill(studies: Path, count: int) -> None:
             shutil.copy(studies.parent / "mask.png", studies / f"labels/final/{number}.png")
 
 
+class Imitator(Presegmenter):
+    """Gives every case a variant of the first one's result, since pre-segmenting them all would take half an hour."""
+
+    first: tuple[float, np.ndarray] | None = None
+
+    def _presegment(self, case: Case) -> tuple[float, np.ndarray]:
+        uncertainty, embedding = self.first = self.first or super()._presegment(case)
+        return uncertainty, embedding + np.random.default_rng(int(case.id)).normal(0, 0.02, embedding.shape)
+
+
 def milliseconds(request: Callable[[int], object], times: int = 40) -> list[str]:
     waits = []
     for number in range(times):
@@ -50,7 +63,7 @@ def requests_table(server: Server, mask: str) -> None:
         ["`/info/`", *milliseconds(lambda _: client.info())],
         ["Save", *milliseconds(lambda n: client.save_label(str(10 * n + 1), mask))],
         ["Next sample, `random`", *milliseconds(lambda _: client.next_sample("random", {}))],
-        ["Next sample, `uncertainty`", *milliseconds(lambda _: client.next_sample("uncertainty", {}))],
+        [f"Next sample, `{DEFAULT}`", *milliseconds(lambda _: client.next_sample(DEFAULT, {}))],
     ]
     table(["Milliseconds", "Median", "95th percentile"], rows)
 
@@ -92,8 +105,9 @@ def main() -> None:
             print(f"Training on {scans} scans peaks at {training_memory(scratch, scans):.0f} MB")
         fill(studies, count)
         began = time.perf_counter()
-        Workspace(studies).refresh()
+        (workspace := Workspace(studies)).refresh()
         print(f"Reading {count} cases for the first time: {time.perf_counter() - began:.0f} s")
+        Imitator(workspace).finish()
         began = time.perf_counter()
         with serving(studies) as server:
             print(f"Restart: {time.perf_counter() - began:.1f} s\n")

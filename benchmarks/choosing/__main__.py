@@ -16,7 +16,7 @@ from benchmarks.choosing.pools import POOLS, Pool
 from benchmarks.common import table
 from lungseg_app.evaluation.estimates import Estimate
 from lungseg_app.imaging.components import dice
-from lungseg_app.labelling.strategies import DEFAULT, STRATEGIES, Rule
+from lungseg_app.labelling.strategies import DEFAULT, STRATEGIES, Rule, most_uncertain
 from lungseg_app.models import catalogue
 from lungseg_app.models.model import Segmenter
 from lungseg_app.models.weights import SHIPPED
@@ -25,6 +25,8 @@ from lungseg_app.training.dataset import Labelled
 
 HALF, ALL = 16, 32
 RULES = {name: strategy.rule for name, strategy in STRATEGIES.items() if not strategy.reopens}
+# The usual rule of active learning, as a baseline.
+RULES["most uncertain"] = most_uncertain
 
 
 @dataclass(frozen=True, eq=False)

@@ -44,15 +44,11 @@ class Presegmenter:
         }
 
     def pending(self) -> list[Case]:
-        """Unlabelled cases first, and of those the ones that an earlier version was least sure of."""
-        workspace = self._workspace
-        cases, known = workspace.cases.all(), workspace.presegmentations.all()
-        fresh, labelled = self.fresh(cases), {case.id for case, _ in workspace.labels.counting()}
-
-        def urgency(case: Case) -> tuple[bool, float]:
-            return case.id not in labelled, known[case.id].uncertainty if case.id in known else 1 + random.random()
-
-        return sorted((case for case in cases if case.id not in fresh), key=urgency, reverse=True)
+        """Unlabelled cases first. They are shuffled, so that those that are ready are a fair sample to choose from."""
+        cases = self._workspace.cases.all()
+        fresh, labelled = self.fresh(cases), {case.id for case, _ in self._workspace.labels.counting()}
+        stale = (case for case in cases if case.id not in fresh)
+        return sorted(stale, key=lambda case: (case.id in labelled, random.random()))
 
     def work(self, cases: Sequence[Case], seconds: float = ROUND_SECONDS) -> int:
         """Gives the number of cases that there was time for; at least one."""

@@ -29,32 +29,17 @@ def most_uncertain(waiting: Sequence[Presegmented], _done: Sequence[Presegmented
 
 
 def most_typical(waiting: Sequence[Presegmented], done: Sequence[Presegmented], rng: np.random.Generator) -> int:
-    return _covering(waiting, done, rng, lambda uncertainties: np.ones(len(uncertainties)))
+    """The case that brings the waiting ones closest to one that is done. Once it is done, its like gain nothing.
 
-
-def typical_and_uncertain(
-    waiting: Sequence[Presegmented], done: Sequence[Presegmented], rng: np.random.Generator
-) -> int:
-    # A model that is new to a kind of image can be sure and wrong, so no case counts for nothing.
-    return _covering(waiting, done, rng, lambda uncertainties: 0.1 + uncertainties)
-
-
-def _covering(
-    waiting: Sequence[Presegmented],
-    done: Sequence[Presegmented],
-    rng: np.random.Generator,
-    weigh: Callable[[np.ndarray], np.ndarray],
-) -> int:
-    """The case that brings the waiting ones closest to one that is done. Once it is done, its like gain nothing."""
+    Uncertainty is left out: it favours odd cases and false marks on healthy frames, from which a model learns less.
+    """
     sample = rng.permutation(len(waiting))[:SAMPLE]
     cases = [*(waiting[n] for n in sample), *done[-LATEST:]]
     vectors = np.array([case.embedding for case in cases], np.float32)
     squares = np.square(vectors).sum(axis=1)
     gaps = np.maximum(squares[: len(sample), None] + squares - 2 * vectors[: len(sample)] @ vectors.T, 0)
     among, to_done = gaps[:, : len(sample)], gaps[:, len(sample) :].min(axis=1, initial=gaps.max())
-    weights = weigh(np.array([waiting[n].uncertainty for n in sample]))
-    gains = np.sqrt(weights) * (weights @ np.maximum(to_done[:, None] - among, 0))
-    return int(sample[gains.argmax()])
+    return int(sample[np.maximum(to_done[:, None] - among, 0).sum(axis=0).argmax()])
 
 
 @dataclass(frozen=True)
@@ -67,8 +52,6 @@ class Strategy:
 
 
 STRATEGIES = {
-    "combined": Strategy("An uncertain case that stands for many which nobody has labelled", typical_and_uncertain),
-    "uncertainty": Strategy("The case whose proposal the model is least sure of", most_uncertain),
     "diversity": Strategy("A case that stands for many which nobody has labelled", most_typical),
     "random": Strategy("Any unlabelled case"),
     "review": Strategy(

@@ -10,12 +10,13 @@ from lungseg_app.imaging.files import write_image
 from lungseg_app.labelling.presegmenting import Presegmenter
 from lungseg_app.labelling.queue import CaseQueue
 from lungseg_app.labelling.reader_session import ReaderSession
-from lungseg_app.labelling.strategies import STRATEGIES
+from lungseg_app.labelling.strategies import DEFAULT, STRATEGIES
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.store import handouts
+from lungseg_app.store.presegmentations import Presegmentation
 from lungseg_app.store.revisions import Act
 from tests.support.images import frames_image, labelled_folder, phantom, sonogram
-from tests.support.labels import opened, proposed, submit
+from tests.support.labels import opened, submit
 
 
 def prepared(folder):
@@ -24,14 +25,13 @@ def prepared(folder):
     return workspace
 
 
-@pytest.mark.parametrize("strategy", ["diversity", "combined"])
-def test_the_frames_of_one_clip_are_not_served_in_a_row(tmp_path, strategy):
+def test_the_frames_of_one_clip_are_not_served_in_a_row(tmp_path):
     for number, frame in enumerate(sonogram(1, frames=12)[0].voxels):
         write_image(frames_image(frame[None]), tmp_path / f"clip{number}.png")
     for seed in range(2, 8):
         write_image(sonogram(seed)[0], tmp_path / f"other{seed}.png")
     case_queue = CaseQueue(prepared(tmp_path))
-    assert sum(case_queue.next_case(strategy, "ann").id.startswith("clip") for _ in range(6)) == 1
+    assert sum(case_queue.next_case(DEFAULT, "ann").id.startswith("clip") for _ in range(6)) == 1
 
 
 def test_scans_of_one_phantom_are_not_served_in_a_row(tmp_path):
@@ -41,7 +41,18 @@ def test_scans_of_one_phantom_are_not_served_in_a_row(tmp_path):
     for seed in (1, 2):
         write_image(phantom(seed=seed)[0], tmp_path / f"other{seed}.nrrd")
     case_queue = CaseQueue(prepared(tmp_path))
-    assert sum(case_queue.next_case("combined", "ann").id.startswith("same") for _ in range(3)) == 1
+    assert sum(case_queue.next_case(DEFAULT, "ann").id.startswith("same") for _ in range(3)) == 1
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_each_kind_of_case_is_served_before_any_twice_however_common_or_uncertain(seed):
+    rng = np.random.default_rng(seed)
+    centres, kinds = rng.normal(size=(5, 30)), np.repeat(range(5), rng.permutation([200, 80, 20, 10, 5]))
+    cases = {Presegmentation("", 1 / (1 + kind), centres[kind] + rng.normal(0, 0.05, 30)): kind for kind in kinds}
+    waiting, done = list(cases), []
+    for _ in centres:
+        done.append(waiting.pop(STRATEGIES[DEFAULT].rule(waiting, done, rng)))
+    assert sorted(cases[case] for case in done) == list(range(5))
 
 
 def test_each_strategy_can_be_limited_to_a_modality(tmp_path):
@@ -92,14 +103,13 @@ def test_working_ahead_follows_a_new_version_and_a_readers_clicks_keep_their_sta
 def test_a_held_case_goes_to_nobody_else_and_to_its_holder_last_until_the_hold_runs_out(tmp_path, monkeypatch):
     workspace, queue = stills(tmp_path, 4)
     Presegmenter(workspace).finish()
-    order = [queue.next_case("uncertainty", "ann").id for _ in range(4)]
-    uncertainties = [proposed(workspace, name)[0].uncertainty for name in order]
-    assert sorted(order) == list("0123") and uncertainties == sorted(set(uncertainties), reverse=True)
+    order = [queue.next_case(DEFAULT, "ann").id for _ in range(4)]
+    assert sorted(order) == list("0123")
     assert [queue.next_case("random", "ann").id for _ in range(2)] == order[:2]
     assert queue.next_case("random", "bob") is None
     assert queue.held_by_others("random", "bob") == {name: {"ann"} for name in order}
     monkeypatch.setattr(handouts, "HOLD_SECONDS", 0)
-    assert queue.next_case("uncertainty", "bob").id == order[0] and not workspace.labels.counting()
+    assert queue.next_case(DEFAULT, "bob").id == order[0] and not workspace.labels.counting()
 
 
 def test_a_skip_frees_a_case_and_sends_it_to_the_back(tmp_path, monkeypatch):
@@ -121,7 +131,7 @@ def test_a_flagged_case_goes_first_to_its_reader_and_then_to_anyone(tmp_path, mo
         monkeypatch.setattr(handouts, "HOLD_SECONDS", 0)
         assert case in [queue.next_case("random", "cat") for _ in range(40)]
         return
-    assert queue.next_case("uncertainty", "ann") == case and queue.next_case("random", "cat") is None
+    assert queue.next_case(DEFAULT, "ann") == case and queue.next_case("random", "cat") is None
     workspace.handouts.release(case, "ann", skipped=True) if then == "skips" else submit(workspace, "1", mask, "ann")
     assert queue.next_case("random", "cat") == case
 

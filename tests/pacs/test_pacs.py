@@ -119,7 +119,7 @@ def test_cases_are_listed_page_by_page_and_wrong_credentials_are_named(pacs, tmp
 
 def test_a_series_is_fetched_when_asked_for_and_its_label_goes_back_as_seg_and_sr(pacs, server, tmp_path, monkeypatch):
     assert server.client.info()["datastore"]["total"] == 5 and not list(server.studies.glob("*/*.dcm"))
-    case = server.client.next_sample("combined", {"modality": "CT"})["id"]
+    case = server.client.next_sample("diversity", {"modality": "CT"})["id"]
     (tmp_path / "scan.nrrd").write_bytes(server.call("GET", "/datastore/image", params={"image": case}).content)
     image, truth = read_image(tmp_path / "scan.nrrd"), phantom()[1]
     assert np.array_equal(image.voxels, phantom()[0].voxels) and len(list(server.studies.glob("*/*.dcm"))) == len(

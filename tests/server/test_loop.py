@@ -90,7 +90,7 @@ def retrained(request, tmp_path_factory):
         ]
 
         opened = {}
-        for strategy in ("combined", "random", "uncertainty", "diversity", "random"):
+        for strategy in ("diversity", "random", "diversity", "diversity", "random"):
             sample = client.next_sample(strategy, {})
             case, download = sample["id"], tmp_path / sample["name"]
             download.write_bytes(server.call("GET", "/datastore/image", params={"image": case}).content)

@@ -141,7 +141,7 @@ def test_a_flag_takes_the_label_out_and_returns_it_to_its_reader_until_the_mask_
     assert not list(ann.server.studies.glob(f"labels/final/{ann.case}.*")) and rev.download()
     assert [study["00081030"]["Value"] for study in ann.call("GET", "/dicomweb/studies").json()] == [["Flagged"]]
     assert ann.call("GET", "/datastore/").json()["completed"] == 0 and bob.client.next_sample("random", {}) == {}
-    assert "flagged by rev: too wide" in ann.client.next_sample("combined", {})["PatientID"]
+    assert "flagged by rev: too wide" in ann.client.next_sample("diversity", {})["PatientID"]
     assert np.array_equal(ann.infer(), drawn)
     reply = ann.submit(drawn)
     assert reply["state"] == "flagged" and "too wide" in reply["message"]

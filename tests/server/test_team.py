@@ -112,7 +112,7 @@ def test_only_an_admin_sees_the_unusable_files(server):
 
 def test_eight_annotators_at_once_get_eight_cases(server):
     with ThreadPoolExecutor(8) as pool:
-        replies = pool.map(lambda s: call(server, "one", "POST", f"/activelearning/{s}"), ["random", "uncertainty"] * 4)
+        replies = pool.map(lambda s: call(server, "one", "POST", f"/activelearning/{s}"), ["random", "diversity"] * 4)
     assert len({reply.json()["id"] for reply in replies}) == 8
 
 
