@@ -17,8 +17,8 @@ from lungseg_app.models.nodule.samples import FinderTask, Place
 from lungseg_app.models.task import Batch
 
 SURE, SETTLED_LOGIT = 0.65, -1.5
-# The weight of any fall in its logit on a true lesion.
-KEEP = 5.0
+# The weights of any fall in its logit on a true lesion, and of any rise on what it half took for one.
+KEEP, RESTRAIN = 5.0, 0.3
 # The shares of the samples. The rest are plain lung.
 MISTAKES, LESIONS = 0.3, 0.5
 
@@ -62,4 +62,6 @@ class FineTuningTask(FinderTask):
         # Pushing a false mark down further than it takes would take real nodules with it.
         unsettled = (truth > 0) | (logits.detach() > SETTLED_LOGIT)
         lost = (earlier.logit(1e-6).clamp(max=4) - logits).relu().square() * truth * weight
-        return super().loss(logits, truth, weight * wrong * unsettled) + drift.mean() + KEEP * lost.sum() / len(logits)
+        risen = (logits - earlier.logit(1e-6)).relu().square() * (1 - truth) * weight * earlier
+        held = (KEEP * lost + RESTRAIN * risen).sum() / len(logits)
+        return super().loss(logits, truth, weight * wrong * unsettled) + drift.mean() + held
