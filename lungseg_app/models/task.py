@@ -31,6 +31,8 @@ class FineTuning:
     steps: int
     rate: float
     frozen: tuple[str, ...] = ()
+    # Few labels would be learnt by heart, so a default run takes at most so many steps for each.
+    steps_a_case: int = 15
 
 
 class Task(Protocol):

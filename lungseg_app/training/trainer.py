@@ -30,8 +30,8 @@ from lungseg_app.training.preparing import merged, only_drawn, prepare
 from lungseg_app.training.recipe import USUAL_STEPS, Recipe
 
 SCRATCH_RATE = 6e-3
-# Few labels would be learnt by heart. A default run takes at most so many steps for each, and a longer one so many.
-STEPS_A_CASE, LONG_STEPS_A_CASE = 15, 50
+# A run that is longer than the default takes at most so many steps for each label.
+LONG_STEPS_A_CASE = 50
 # The share of a run that the folds of a cross-validation get together.
 FOLDS_SHARE = 0.44
 
@@ -185,7 +185,7 @@ class _Training:
         steps = recipe.steps or (math.inf if recipe.minutes else plan.steps * recipe.length)
         if self._general and not recipe.steps:
             cases = {e.case or e.path for group in self._groups if not group.rehearsed for e in group.examples}
-            steps = min(steps, len(cases) * (LONG_STEPS_A_CASE if recipe.length > 1 else STEPS_A_CASE))
+            steps = min(steps, len(cases) * (LONG_STEPS_A_CASE if recipe.length > 1 else plan.steps_a_case))
         return Schedule(
             recipe.rate or plan.rate,
             60 * (recipe.minutes or math.inf) * (last - first) / len(self._names),

@@ -107,7 +107,7 @@ class NoduleSegmenter(Segmenter):
 
     def prepare_fine_tuning(self, groups: Sequence[Group], networks: Sequence[str]) -> dict[str, FineTuning]:
         # No real nodule can be shipped to rehearse, so only a low rate keeps the outliner from forgetting them.
-        return {"finder": FineTuning(170, 1.5e-3), "outliner": FineTuning(50, 3e-4)}
+        return {"finder": FineTuning(170, 1.5e-3, steps_a_case=25), "outliner": FineTuning(50, 3e-4)}
 
     def task(self, network: str, groups: Sequence[Group], rng: np.random.Generator, afresh: bool = False) -> Task:
         step_mm = self.settings["finder"]["step_mm"]
