@@ -34,6 +34,10 @@ def summary(workspace: Workspace) -> dict[str, Any]:
     )
     authors = Counter((labels[case.id].reader, case.modality) for case in cases if case.id in labels)
     status = training_status.latest(workspace.database)
+    agreement = {
+        m: _agreement(workspace, [labels[c.id] for c in cases if c.modality is m and c.id in labels]) for m in Modality
+    }
+    agreements = workspace.labels.agreements()
     return {
         "name": workspace.database.studies.name,
         "progress": [
@@ -44,15 +48,9 @@ def summary(workspace: Workspace) -> dict[str, Any]:
         "annotators": [
             {"name": name, **{m.value: authors[name, m] for m in Modality}} for name in sorted({a for a, _ in authors})
         ],
-        "agreement": {
-            m: _agreement(workspace, [labels[c.id] for c in cases if c.modality is m and c.id in labels])
-            for m in Modality
-        },
+        "agreement": agreement,
         "effort": {
-            m: effort.by_version(
-                effort.first_readings(record for case, record in records if case.modality is m),
-                workspace.labels.agreements(),
-            )
+            m: effort.by_version(effort.first_readings(r for case, r in records if case.modality is m), agreements)
             for m in Modality
         },
         "models": [

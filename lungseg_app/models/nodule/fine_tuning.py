@@ -55,13 +55,14 @@ class FineTuningTask(FinderTask):
 
     def loss(self, logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:
         truth, earlier = target.split(1, dim=1)
+        before = earlier.logit(1e-6)
         wrong = ((truth - earlier).abs() > 1 - SURE) & (weight > 0)
         free = nn.functional.max_pool3d(wrong.float(), 5, 1, 2)
         # What it marked is rare among the cells, so a change there costs that much more.
-        drift = (logits - earlier.logit(1e-6)).square() * (1 - free) * (0.1 + 30 * earlier)
+        drift = (logits - before).square() * (1 - free) * (0.1 + 30 * earlier)
         # Pushing a false mark down further than it takes would take real nodules with it.
         unsettled = (truth > 0) | (logits.detach() > SETTLED_LOGIT)
-        lost = (earlier.logit(1e-6).clamp(max=4) - logits).relu().square() * truth * weight
-        risen = (logits - earlier.logit(1e-6)).relu().square() * (1 - truth) * weight * earlier
+        lost = (before.clamp(max=4) - logits).relu().square() * truth * weight
+        risen = (logits - before).relu().square() * (1 - truth) * weight * earlier
         held = (KEEP * lost + RESTRAIN * risen).sum() / len(logits)
         return super().loss(logits, truth, weight * wrong * unsettled) + drift.mean() + held
