@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from lungseg_app.cli import evaluate, importing, learn, results, simulate, team, use
+from lungseg_app.cli import evaluate, importing, learn, results, simulate, study, team, use
 from lungseg_app.errors import InputError, TrainingError
 from lungseg_app.server.child_process import end_with_parent
 
@@ -22,6 +22,7 @@ app = typer.Typer(
 for command in (
     *(use.segment, use.serve, results.report, results.export, results.carry, evaluate.evaluate),
     *(learn.train, learn.models, learn.prepare, team.labels),
+    *(study.study, study.agreement, study.follow_up, study.phantoms),
 ):
     app.command()(command)
 app.add_typer(simulate.app, name="simulate")

@@ -12,6 +12,7 @@ from lungseg_app.errors import InputError
 
 class Layout(StrEnum):
     DICOM = "dicom"
+    RTSTRUCT = "rtstruct"
     MONAI = "monai"
     NNUNET = "nnunet"
 
@@ -21,7 +22,7 @@ def report(
     cases: Annotated[list[str] | None, Argument(metavar="[CASE]...", help="Default: all.")] = None,
     out: Annotated[Path, Option(help="The page to write.")] = Path("report.html"),
 ) -> None:
-    """Write one HTML page with each lesion's picture and figures, and the plots of any phantom study."""
+    """Write one HTML page with each lesion's picture and figures, with any follow-up and phantom study."""
     from lungseg_app.commands.report import write_report
     from lungseg_app.labelling.workspace import Workspace
 
@@ -34,18 +35,19 @@ def export(
     studies: Studies,
     out: Annotated[Path, Option(help="A new folder, outside STUDIES.")],
     layout: Annotated[
-        Layout, Option("--format", help="DICOM SEG and SR, or a training set without patients' identifiers.")
+        Layout,
+        Option("--format", help="DICOM SEG and SR, RTSTRUCT for CT, or a training set without patients' identifiers."),
     ] = Layout.DICOM,
     key: Annotated[
         Path | None, Option(help="Write a table here that says which case of a training set is which.")
     ] = None,
 ) -> None:
-    """Take out the labels that count."""
+    """Take out the labels that count, with each reader's masks and a manifest."""
     from lungseg_app.commands.export import export_labels
     from lungseg_app.labelling.workspace import Workspace
 
-    count, problems = export_labels(Workspace(studies), out, layout, key)
-    finish(f"Wrote {count} case{'s' * (count != 1)} to {out}", problems)
+    lines, problems = export_labels(Workspace(studies), out, layout, key)
+    finish("\n".join(lines), problems)
 
 
 def carry(
@@ -62,6 +64,8 @@ def carry(
     label = workspace.labels.standing(source).label
     if source.modality is not Modality.CT or not label:
         raise InputError(f"expected a CT scan with a submitted label that is not flagged, got {case!r}")
+    if (study := workspace.labels.study).readers > 1 or study.without_model:
+        raise InputError("no label is carried during a reader study, whose readers must owe nothing to it")
     for target in workspace.cases.all():
         if target.modality is Modality.CT and not workspace.labels.standing(target).leading:
             result = workspace.proposals.carry(source, label, target, requested=True)

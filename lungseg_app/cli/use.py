@@ -15,6 +15,7 @@ from lungseg_app.errors import InputError
 class Format(StrEnum):
     MASK = "mask"
     DICOM = "dicom"
+    RTSTRUCT = "rtstruct"
 
 
 def segment(
@@ -26,7 +27,11 @@ def segment(
     sensitivity: Sensitivity = 0.5,
     weights: Weights = None,
     file_format: Annotated[
-        Format, Option("--format", help="dicom also writes a SEG and an SR for each case.")
+        Format,
+        Option(
+            "--format",
+            help="dicom also writes a SEG and an SR. rtstruct does so for ultrasound, and an RTSTRUCT for CT.",
+        ),
     ] = Format.MASK,
 ) -> None:
     """Mark the lesions in CT scans and ultrasound frames. Run it again to resume after an interruption."""
@@ -36,7 +41,8 @@ def segment(
     failed = False
     with distributed.joined():
         for line, is_problem in segment_all(
-            inputs, Order(out, model, sensitivity, weights, file_format is Format.DICOM)
+            inputs,
+            Order(out, model, sensitivity, weights, file_format is not Format.MASK, file_format is Format.RTSTRUCT),
         ):
             print(f"lungseg: {line}" if is_problem else line, file=sys.stderr if is_problem else sys.stdout, flush=True)
             failed |= is_problem

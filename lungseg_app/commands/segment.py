@@ -32,6 +32,7 @@ class Order:
     sensitivity: float
     weights: Path | None
     dicom: bool
+    as_structures: bool = False
 
 
 def segment_all(inputs: Sequence[Path], order: Order) -> Iterator[tuple[str, bool]]:
@@ -109,7 +110,7 @@ def _segment(source: Source, models: LiveModels, order: Order) -> Result:
 
             (out / "dicom").mkdir(exist_ok=True)
             (out / "dicom" / DICOM_MARKER).touch()
-            write_dicom(result, out / "dicom" / stem)
+            write_dicom(result, out / "dicom" / stem, order.as_structures)
     with replacing(out / "masks" / f"{stem}{mask_ending(source.files[0].name, image)}") as draft:
         write_mask(proposal.mask, draft)
     with replacing(out / "overlays" / f"{stem}.png") as draft:

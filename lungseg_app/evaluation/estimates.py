@@ -35,6 +35,18 @@ class Estimate:
             grouped[patient].append(value)
         return cls.of(map(np.mean, grouped.values()), level)
 
+    @classmethod
+    def share(cls, count: int, total: int) -> "Estimate":
+        """With Wilson's interval."""
+        from scipy.stats import binomtest
+
+        low, high = binomtest(count, total).proportion_ci(method="wilson")
+        return cls(count / total, float(low), float(high), total)
+
+    def times(self, factor: float) -> "Estimate":
+        low, high = (None if each is None else each * factor for each in (self.low, self.high))
+        return Estimate(self.mean * factor, low, high, self.count)
+
     @property
     def is_above_zero(self) -> bool:
         return self.low is not None and self.low > 0

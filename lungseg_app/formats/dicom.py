@@ -1,8 +1,10 @@
 """Writing a result as DICOM files that refer to the instances that it came from."""
 
 import shutil
+import time
 import warnings
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 
 from pydicom import Dataset
@@ -11,31 +13,37 @@ from lungseg_app import __version__
 from lungseg_app.errors import InputError
 from lungseg_app.formats.dicom_report import measurement_report
 from lungseg_app.formats.dicom_seg import Originals, segmentation
+from lungseg_app.formats.dicom_structures import structure_set
 from lungseg_app.formats.result import Result
 from lungseg_app.imaging import Image, Modality
 from lungseg_app.imaging.dicom import frame_positions, looks_like_dicom, read_header
 from lungseg_app.imaging.dicom_writer import UNKNOWN, study_uid, write_series
 from lungseg_app.imaging.files import replacing
 
-SEG, REPORT = "seg.dcm", "sr.dcm"
+SEG, REPORT, STRUCTURES = "seg.dcm", "sr.dcm", "rtstruct.dcm"
 
 
-def write_dicom(result: Result, folder: Path) -> None:
-    """An image that came in another format has no instances to refer to, so they are written too, to ``images``."""
+def write_dicom(result: Result, folder: Path, as_structures: bool = False, readers: Sequence[Result] = ()) -> None:
+    """An image that came in another format has no instances to refer to, so they are written too, to ``images``.
+
+    ``readers`` are further results on the same image. Only CT can be written ``as_structures``.
+    """
     files: Sequence[Path] = result.source.files
     shutil.rmtree(folder / "images", ignore_errors=True)
     if not looks_like_dicom(files[0]):
         files = write_series(result.image, folder / "images", result.source.patient)
-    for name, data in zip((SEG, REPORT), datasets(result, files), strict=True):
-        with replacing(folder / name) as draft:
-            data.save_as(draft, write_like_original=False)
+    as_structures &= result.image.modality is Modality.CT
+    places = {folder: result} | {folder / "readers" / each.reader_folder: each for each in readers}
+    for place, each in places.items():
+        for name, data in datasets(each, files, as_structures).items():
+            with replacing(place / name) as draft:
+                data.save_as(draft, write_like_original=False)
 
 
-def datasets(result: Result, files: Sequence[Path]) -> tuple[Dataset, Dataset]:
-    """The same result of the same instances always gets the same UIDs."""
+def datasets(result: Result, files: Sequence[Path], as_structures: bool = False) -> dict[str, Dataset]:
+    """By file name. The same result of the same instances always gets the same UIDs, and a reading the same bytes."""
     with warnings.catch_warnings(action="ignore"):
         originals = _originals(result.image, [read_header(path) for path in files])
-        numbers, spacing = [lesion.number for lesion in result.lesions], result.image.geometry.spacing.tolist()
         key = (
             originals[0][0].SOPInstanceUID,
             result.mask.digest(),
@@ -43,20 +51,35 @@ def datasets(result: Result, files: Sequence[Path]) -> tuple[Dataset, Dataset]:
             result.reading,
             result.approval,
         )
-        root = study_uid(repr((*key, numbers, spacing, __version__)))
+        lesions = [(lesion.number, lesion.attributes) for lesion in result.lesions]
+        root = study_uid(repr((*key, lesions, result.timeline, result.image.geometry.spacing.tolist(), __version__)))
 
         def uids(word: str) -> str:
             return study_uid(f"{root} {word}")
 
         try:
-            made = segmentation(result, originals, uids)
-            report = measurement_report(result, originals, made, uids)
+            if as_structures:
+                made = {STRUCTURES: structure_set(result, originals, uids)}
+            else:
+                made = {SEG: segmentation(result, originals, uids)}
+                made[REPORT] = measurement_report(result, originals, made[SEG], uids)
         except InputError:
             raise
         except ValueError as error:
             raise InputError(f"its headers hold what no valid DICOM object may: {error}") from error
-    made.SpecificCharacterSet = report.SpecificCharacterSet = "ISO_IR 192"
-    return made, report
+    times = [each.time for each in (result.reading, result.approval) if each]
+    for data in made.values():
+        data.SpecificCharacterSet = "ISO_IR 192"
+        _date(data, datetime.fromtimestamp(max(times, default=time.time())))
+    return made
+
+
+def _date(data: Dataset, moment: datetime) -> None:
+    """In place of the time of writing."""
+    for prefix in ("InstanceCreation", "Series", "Content", "StructureSet"):
+        if f"{prefix}Date" in data:
+            setattr(data, f"{prefix}Date", f"{moment:%Y%m%d}")
+            setattr(data, f"{prefix}Time", f"{moment:%H%M%S.%f}")
 
 
 def _originals(image: Image, headers: Sequence[Dataset]) -> Originals:

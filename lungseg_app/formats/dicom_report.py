@@ -7,10 +7,10 @@ from pydicom import Dataset
 from pydicom.sr.coding import Code
 
 from lungseg_app import __version__
-from lungseg_app.formats.dicom_seg import ABNORMAL, CODES, KINDS, LUNG, Originals, Uids, lesion_name
+from lungseg_app.formats.dicom_seg import ABNORMAL, CODES, KINDS, LUNG, Originals, Uids, lesion_name, tracking_uid
 from lungseg_app.formats.result import Result
 from lungseg_app.imaging import Modality
-from lungseg_app.measurements import Lesion
+from lungseg_app.measurements import RATED, Lesion
 
 
 def _own(value: str, meaning: str) -> Code:
@@ -34,6 +34,7 @@ _MEASURED: dict[str, tuple[Code, Code | int]] = {
     "long_axis": (Code("103339001", "SCT", "Long axis"), 1),
     "short_axis": (Code("103340004", "SCT", "Short axis"), 1),
     "mean_diameter": (_own("MEANDIAM", "Mean of long and short axis"), 1),
+    "solid_diameter": (_own("SOLIDDIAM", "Mean diameter of the solid part"), 1),
     "attenuation": (CODES.DCM.AttenuationCoefficient, _unit("[hnsf'U]", "Hounsfield unit")),
     "sphericity": (_own("SPHERICITY", "Sphericity"), _NO_UNIT),
     "roughness": (_own("ROUGHNESS", "Margin roughness"), _NO_UNIT),
@@ -85,8 +86,8 @@ def _segment(segmentation: Any, number: int) -> hd.sr.ReferencedSegment:
 
 def _group(result: Result, lesion: Lesion, segmentation: Any, number: int, uids: Uids) -> Any:
     cells, name = lesion.row(), lesion_name(result, lesion.number)
-    return hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
-        hd.sr.TrackingIdentifier(uids(name), name),
+    group = hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
+        hd.sr.TrackingIdentifier(tracking_uid(result, name, uids), name),
         referenced_segment=_segment(segmentation, number),
         finding_type=KINDS[result.image.modality],
         finding_category=ABNORMAL,
@@ -104,6 +105,15 @@ def _group(result: Result, lesion: Lesion, segmentation: Any, number: int, uids:
             if (word := cells.get(column))
         ],
     )
+    group[0].ContentSequence.extend([_rating(result, *item) for item in lesion.attributes.items()])
+    return group
+
+
+def _rating(result: Result, name: str, value: str) -> Any:
+    concept = _own(f"{RATED}{name}".upper(), f"Rated {name.replace('_', ' ')}"[:64])
+    if result.is_choice(name, value):
+        return hd.sr.CodeContentItem(concept, _own(value.upper(), value), "CONTAINS")
+    return hd.sr.TextContentItem(concept, value, "CONTAINS")
 
 
 def _none(segmentation: Any, uids: Uids) -> Any:

@@ -15,7 +15,7 @@ from lungseg_app import __version__
 from lungseg_app.errors import InputError
 from lungseg_app.formats.result import Result
 from lungseg_app.imaging import Modality
-from lungseg_app.imaging.dicom_writer import decimals
+from lungseg_app.imaging.dicom_writer import decimals, study_uid
 from lungseg_app.measurements import voxels_of
 
 CODES: Any = codedict.codes
@@ -30,6 +30,15 @@ Uids = Callable[[str], str]
 
 def lesion_name(result: Result, number: int) -> str:
     return f"{KINDS[result.image.modality].meaning} {number}"
+
+
+def generation_of(result: Result) -> str:
+    return "AUTOMATIC" if not result.reading else "SEMIAUTOMATIC" if result.proposed_by else "MANUAL"
+
+
+def tracking_uid(result: Result, name: str, uids: Uids) -> str:
+    """A lesion has the same one in all of a patient's follow-up."""
+    return study_uid(f"{result.timeline} {name}") if result.timeline else uids(name)
 
 
 def segmentation(result: Result, originals: Originals, uids: Uids) -> Dataset:
@@ -62,6 +71,8 @@ def segmentation(result: Result, originals: Originals, uids: Uids) -> Dataset:
         manufacturer="Lungseg",
     )
     _refer_to_originals(made, originals)
+    for item in (*made.DimensionOrganizationSequence, *made.DimensionIndexSequence):
+        item.DimensionOrganizationUID = uids("dimensions")
     if not geometry.calibrated:
         _leave_space(made)
     return made
@@ -87,19 +98,19 @@ def _stand_in(result: Result, original: Dataset, index: int, uids: Uids) -> Data
 
 
 def _description(result: Result, number: int, name: str, uids: Uids) -> hd.seg.SegmentDescription:
-    kind = "AUTOMATIC" if not result.reading else "SEMIAUTOMATIC" if result.proposed_by else "MANUAL"
     algorithm = hd.AlgorithmIdentificationSequence(
         f"Lungseg {result.proposed_by}"[:64], CODES.DCM.ArtificialIntelligence, __version__
     )
     return hd.seg.SegmentDescription(
-        *(number, name, ABNORMAL, KINDS[result.image.modality], kind, algorithm if result.proposed_by else None),
-        tracking_uid=uids(name),
+        *(number, name, ABNORMAL, KINDS[result.image.modality], generation_of(result)),
+        algorithm if result.proposed_by else None,
+        tracking_uid=tracking_uid(result, name, uids),
         tracking_id=name,
         anatomic_regions=[LUNG],
     )
 
 
-def _reference(original: Dataset) -> Dataset:
+def reference_to(original: Dataset) -> Dataset:
     item = Dataset()
     item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = original.SOPClassUID, original.SOPInstanceUID
     return item
@@ -109,11 +120,11 @@ def _refer_to_originals(made: Dataset, originals: Originals) -> None:
     for frame in made.PerFrameFunctionalGroupsSequence:
         [source] = frame.DerivationImageSequence[0].SourceImageSequence
         original, number = originals[int(source.ReferencedSOPInstanceUID.rpartition(".")[2])]
-        source.update(_reference(original))
+        source.update(reference_to(original))
         if number:
             source.ReferencedFrameNumber = number
     instances = {original.SOPInstanceUID: original for original, _ in originals}.values()
-    made.ReferencedSeriesSequence[0].ReferencedInstanceSequence = list(map(_reference, instances))
+    made.ReferencedSeriesSequence[0].ReferencedInstanceSequence = list(map(reference_to, instances))
     del made.SourceImageSequence
     if originals[0][0].get("LossyImageCompression") == "01":
         made.LossyImageCompression = "01"

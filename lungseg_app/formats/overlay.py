@@ -14,6 +14,8 @@ from lungseg_app.models.nodule.enhancement import lung_window
 PANEL, SMALL_PANEL = 512, 256
 MAX_PANELS = 12
 _OUTLINE, _TEXT, _BOX = (255, 200, 0), (255, 255, 255), (80, 190, 255)
+# Okabe and Ito's, which colour-blind readers can tell apart.
+READER_COLOURS = ((230, 159, 0), (86, 180, 233), (0, 190, 130), (240, 228, 66), (214, 121, 187), (235, 80, 0))
 
 
 class _Sections:
@@ -38,15 +40,25 @@ class _Sections:
     def draw(self, section: int, side: int, window: Window | None = None, width: int = 1) -> np.ndarray:
         """RGB, with the mask's outline just outside it."""
         window = window or whole(self.voxels.shape[1:])
-        grey, marked = self.voxels[section][window], self.marked[section][window]
+        panel = self.grey(section, side, window)
+        panel[_rim(self.inside(section, window, panel), width)] = _OUTLINE
+        return panel
+
+    def inside(self, section: int, window: Window, panel: np.ndarray) -> np.ndarray:
+        """Which pixels of a panel the mask holds."""
+        return cv2.resize(self.marked[section][window].astype(np.float32), panel.shape[1::-1]) > 0.5
+
+    def grey(self, section: int, side: int, window: Window) -> np.ndarray:
+        grey = self.voxels[section][window]
         if self._is_ct:
             grey = np.rint(255 * lung_window(grey)).astype(np.uint8)
         shape = np.maximum(np.rint(grey.shape * self.zoom(side, window)), 1).astype(int)[::-1].tolist()
         method = cv2.INTER_AREA if shape[0] < grey.shape[1] else cv2.INTER_LINEAR
-        panel = cv2.cvtColor(cv2.resize(np.ascontiguousarray(grey), shape, interpolation=method), cv2.COLOR_GRAY2RGB)
-        inside = (cv2.resize(marked.astype(np.float32), shape) > 0.5).view(np.uint8)
-        panel[cv2.dilate(inside, np.ones((2 * width + 1,) * 2, np.uint8)) > inside] = _OUTLINE
-        return panel
+        return cv2.cvtColor(cv2.resize(np.ascontiguousarray(grey), shape, interpolation=method), cv2.COLOR_GRAY2RGB)
+
+
+def _rim(inside: np.ndarray, width: int) -> np.ndarray:
+    return cv2.dilate(inside.view(np.uint8), np.ones((2 * width + 1,) * 2, np.uint8)) > inside
 
 
 def overlay(image: Image, mask: Mask, lesions: Sequence[Lesion]) -> np.ndarray:
@@ -81,6 +93,20 @@ def thumbnail(image: Image, mask: Mask) -> np.ndarray:
 def section_picture(image: Image, mask: Mask, section: int, window: Window | None = None) -> np.ndarray:
     """One slice or frame as screens lay it out, or a ``window`` of it."""
     return _Sections(image, mask).draw(section, PANEL, window, width=2)
+
+
+def outlines_picture(image: Image, masks: Sequence[Mask], filled: Mask, section: int, window: Window) -> np.ndarray:
+    """Each reader's outline in their colour. Each lies a little outside the last, so that equal ones all show."""
+    sections = _Sections(image, filled)
+    panel = sections.grey(section, PANEL, window)
+    tinted = sections.inside(section, window, panel)
+    panel[tinted] = 0.7 * panel[tinted] + 0.3 * np.array([255, 60, 60])
+    for position, mask in reversed(list(enumerate(masks))):
+        inside = _Sections(image, mask).inside(section, window, panel)
+        panel[_rim(inside, 2 * position + 2) & ~_rim(inside, 2 * position)] = READER_COLOURS[
+            position % len(READER_COLOURS)
+        ]
+    return panel
 
 
 def side_by_side(image: Image, before: Mask, after: Mask, label: Mask) -> np.ndarray:

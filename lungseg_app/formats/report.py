@@ -1,6 +1,5 @@
 """One self-contained HTML page of results."""
 
-import base64
 import io
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -12,8 +11,10 @@ from PIL import Image as Picture
 
 from lungseg_app import __version__
 from lungseg_app.formats.overlay import close_up, thumbnail
+from lungseg_app.formats.plots import bland_altman_plot, data_url
 from lungseg_app.formats.result import Result
 from lungseg_app.measurements import MAX_DESCRIBED
+from lungseg_app.measurements.change import LIMIT_PERCENT
 
 # By column: its heading, and how its value is written.
 FIGURES = {
@@ -23,6 +24,8 @@ FIGURES = {
     "long_axis": ("Long axis", "{:.1f} {unit}"),
     "short_axis": ("Short axis", "{:.1f} {unit}"),
     "mean_diameter": ("Mean diameter", "{:.1f} mm"),
+    "plane": ("Largest in the plane", "{}"),
+    "solid_diameter": ("Solid part", "{:.1f} mm"),
     "attenuation": ("Attenuation", "{:z.0f} HU"),
     "texture": ("Texture", "{}"),
     "depth": ("Depth", "{:.1f} {unit}"),
@@ -43,22 +46,20 @@ FIGURES = {
     "confidence": ("Model's confidence", "{:.0%}"),
 }
 _TEMPLATES = Environment(
-    loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
+_TEMPLATES.filters["bland_altman_plot"] = bland_altman_plot
 _TEMPLATES.filters["when"] = lambda time: f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M}"
 
 
 def described(cells: dict[str, Any]) -> list[tuple[str, str]]:
-    """A lesion's figures as people read them."""
+    """A lesion's figures as people read them, less those that go without saying."""
+    usual = {"plane": "axial", "solid_diameter": cells.get("mean_diameter")}
     return [
         (heading, layout.format(cells[column], unit=cells["unit"]).replace("mm3", "mm³"))
         for column, (heading, layout) in FIGURES.items()
-        if cells.get(column) is not None
+        if cells.get(column) not in (None, usual.get(column))
     ]
-
-
-def data_url(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def jpeg(pixels: np.ndarray) -> bytes:
@@ -83,10 +84,13 @@ def _case(result: Result) -> dict[str, Any]:
     }
 
 
-def page(
-    title: str, results: Iterable[Result], studies: Iterable[Any] = (), problems: Iterable[str] = ()
-) -> Iterator[str]:
-    """Piece by piece, so that only one image is in memory. ``problems`` are read last."""
-    about = {"title": title, "version": __version__, "today": f"{datetime.now():%Y-%m-%d}"}
+def page(title: str, results: Iterable[Result] = (), problems: Iterable[str] = (), **sections: object) -> Iterator[str]:
+    """Piece by piece, so that only one image is in memory. ``problems`` are read last.
+
+    The ``sections`` are ``studies`` of phantoms, patients' ``courses``, readers' ``agreement``, ``links`` by their
+    text, and what to say if the page is ``empty``.
+    """
+    about = {"title": title, "version": __version__, "today": f"{datetime.now():%Y-%m-%d}", "limit": LIMIT_PERCENT}
+    blank: dict[str, object] = {"studies": (), "courses": (), "agreement": None, "links": {}, "empty": ""}
     template = _TEMPLATES.get_template("report.html")
-    return template.generate(about, cases=map(_case, results), studies=studies, problems=problems)
+    return template.generate(about | blank | sections, cases=map(_case, results), problems=problems)

@@ -6,17 +6,12 @@ from dataclasses import dataclass
 from lungseg_app.imaging import Image, Mask
 from lungseg_app.measurements import COLUMNS as LESION_COLUMNS
 from lungseg_app.measurements import Lesion
-from lungseg_app.store.folder import Source
+from lungseg_app.store.attributes import Attribute
+from lungseg_app.store.folder import Source, file_stem
 
 # New columns go last, so that programs which count columns keep working.
-COLUMNS = (
-    "id",
-    *(name for name in LESION_COLUMNS if name != "slice"),
-    "proposed_by",
-    "approved_by",
-    "slice",
-    "read_by",
-)
+_LAST = ("proposed_by", "approved_by", "slice", "read_by", "plane", "solid_diameter", "rated_by")
+COLUMNS = ("id", *(name for name in LESION_COLUMNS if name not in _LAST), *_LAST)
 POSSIBLE_COLUMNS = ("id", "number", "i", "j", "k", "slice", "diameter", "confidence")
 
 
@@ -34,7 +29,7 @@ class Result:
     """``proposed_by`` is such as "brn v2", and None for a label that began with no proposal.
 
     Without a ``reading``, the mask is a program's. An ``approval`` is a reviewer's. No mask holds the ``possible``
-    lesions.
+    lesions. The scans of one patient's follow-up share a ``timeline``, and with it their lesions' numbers.
     """
 
     source: Source
@@ -46,6 +41,16 @@ class Result:
     approval: Signature | None = None
     remark: str | None = None
     possible: Sequence[Lesion] = ()
+    timeline: str | None = None
+    attributes: Sequence[Attribute] = ()
+
+    @property
+    def reader_folder(self) -> str:
+        return file_stem(self.reading.by if self.reading else "model")
+
+    def is_choice(self, name: str, value: str) -> bool:
+        """Whether a rating is one of its attribute's values, and no free text."""
+        return any(value in each.values for each in self.attributes if each.name == name)
 
     def rows(self) -> list[dict[str, object]]:
         signed = {"read_by": self.reading and self.reading.by, "approved_by": self.approval and self.approval.by}

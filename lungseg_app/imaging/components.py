@@ -38,6 +38,11 @@ def whole(shape: Sequence[int]) -> Window:
     return tuple(slice(0, length) for length in shape)
 
 
+def indices_in(window: Window) -> np.ndarray:
+    """Of each of its voxels, in the array's order."""
+    return np.mgrid[window].reshape(len(window), -1).T
+
+
 def widened(window: Window, by: np.ndarray | int, shape: tuple[int, ...]) -> Window:
     """Never beyond an array of ``shape``."""
     low = np.maximum(start(window) - by, 0)

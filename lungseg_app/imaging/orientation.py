@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
 
 import numpy as np
 
+from lungseg_app.imaging.components import Window, block, size, start
 from lungseg_app.imaging.geometry import Geometry
 from lungseg_app.imaging.image import Image, Modality
 
@@ -56,8 +57,19 @@ class Axial:
     def turn_point_back(self, index: np.ndarray) -> np.ndarray:
         return self._flip_point(index)[np.argsort(self.order)]
 
+    def turn_window(self, window: Window) -> Window:
+        return _moved(window, self.turn_point)
+
+    def turn_window_back(self, window: Window) -> Window:
+        return _moved(window, self.turn_point_back)
+
     def _flip_point(self, index: np.ndarray) -> np.ndarray:
         return np.where(np.isin(range(3), self.flipped), np.subtract(self.shape, 1) - index, index)
+
+
+def _moved(window: Window, move: Callable[[np.ndarray], np.ndarray]) -> Window:
+    low, high = np.sort([move(start(window)), move(start(window) + size(window) - 1)], axis=0)
+    return block(low, high - low + 1)
 
 
 def slice_numbers(image: Image) -> Sequence[int]:

@@ -3,7 +3,9 @@
 import re
 import sys
 import tempfile
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -99,8 +101,10 @@ def write_volume(voxels: np.ndarray, geometry: Geometry, path: Path, header: dic
         nifti.set_qform(nifti.affine, code=1)
         nifti.set_sform(_LPS_TO_RAS @ affine, code=1)
         nifti.header.set_xyzt_units("mm" if geometry.calibrated else "unknown")
-        with igzip.open(path, "wb", compresslevel=1) if path.suffix == ".gz" else path.open("wb") as file:
-            nifti.to_stream(file)
+        # With no name and no time in gzip's header, the same voxels give the same bytes.
+        packed = partial(igzip.IGzipFile, "", "wb", 1, mtime=0) if path.suffix == ".gz" else nullcontext
+        with path.open("wb") as file, packed(file) as stream:
+            nifti.to_stream(stream)
         return
     if path.suffix == ".mha":
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from statistics import median
 from typing import Any
 
-from scipy.stats import binomtest, quantile_test
+from scipy.stats import quantile_test
 
 from lungseg_app.evaluation.estimates import Estimate
-from lungseg_app.store.labels import Record
+from lungseg_app.store.record import Record
 from lungseg_app.store.revisions import FINAL, Reading
 
 
@@ -61,4 +61,4 @@ def _mean(values: list[int]) -> dict[str, float | None] | None:
 
 
 def _share(count: int, total: int) -> dict[str, float | None]:
-    return _figure(count / total, *map(float, binomtest(count, total).proportion_ci(method="wilson")))
+    return _figure((share := Estimate.share(count, total)).mean, share.low, share.high)

@@ -29,10 +29,13 @@ class Presegmenter:
         workspace = self._workspace
         weights = {modality: workspace.models.suited_to(modality).segmenter.fingerprint for modality in Modality}
         labels = {case.id: label.number for case, label in workspace.labels.counting()}
-        origins = workspace.proposals.origins(cases)
+        origins, study = workspace.proposals.origins(cases), workspace.labels.study
         for case in cases:
             carriable = sorted(label.number for _, label in origins[case.id]) if case.id in origins else ""
-            yield case, f"{case.digest} {case.signature} {weights[case.modality]} {labels.get(case.id)} {carriable}"
+            subject = f"{case.digest} {case.signature} {weights[case.modality]} {labels.get(case.id)} {carriable}"
+            if earlier := workspace.cases.timelines.before(case):
+                subject += f" after {[(scan.signature, labels.get(scan.id)) for scan in earlier]} {study.readers > 1}"
+            yield case, subject + " withheld" * (study.without_model and case.id not in labels)
 
     def fresh(self, cases: Sequence[Case]) -> dict[str, Presegmentation]:
         """The results that hold for the cases, their labels and the live versions as they are now."""
@@ -88,6 +91,7 @@ class Presegmenter:
             proposal = model.segment(image)
             uncertainty = 1 - label_quality(model, image, workspace.labels.mask(case, label), proposal)
             workspace.labels.agreement(label)
+            workspace.follow_up.baseline(case)
         else:
             proposal = workspace.proposals.read(case, workspace.proposals.make(case))
             uncertainty = proposal.uncertainty

@@ -13,11 +13,11 @@ from lungseg_app.store.changes import Change
 
 
 def _changes(workspace: Workspace, model: str, version: int) -> Iterator[tuple[Case, Change]]:
-    """Less those of cases that have since been hidden, or given another image."""
+    """Less those of cases that have since been hidden, given another image, or put before blind readers."""
     listed = {case.id: case for case in workspace.cases.listed()}
     for change in workspace.changes.of(model, version):
-        case, label = listed.get(change.case_id), workspace.labels.revision(change.label)
-        if case and label and label.image_digest == case.digest:
+        case = listed.get(change.case_id)
+        if case and workspace.labels.record(case).find(change.label):
             yield case, change
 
 

@@ -14,13 +14,19 @@ from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.store import handouts
 from lungseg_app.store.cases import Case
 from lungseg_app.store.presegmentations import Presegmentation
-from lungseg_app.store.revisions import FILE, Decision
+from lungseg_app.store.revisions import Decision
 from lungseg_app.store.standing import Standing, State
 
 # How long a reader waits for cases to be pre-segmented when the background has not got to any.
 PATIENCE_SECONDS = 2.0
 MAX_TRIES = 10
 Entry = tuple[Case, Standing]
+
+
+def severity(standing: Standing) -> tuple[float, int]:
+    """Lower is worse: the least Dice between two blind readers on a lesion, then how many lesions they differ on."""
+    info = standing.differences.info if standing.differences else {}
+    return info.get("least_dice", 1.0), -info.get("differing", 0)
 
 
 class CaseQueue:
@@ -46,59 +52,77 @@ class CaseQueue:
 
     def held_by_others(self, name: str, reader: str, modality: Modality | None = None) -> dict[str, set[str]]:
         """Of the cases that a strategy serves, those that the reader cannot have for now, and who has each."""
-        return self._taken(self._served(STRATEGIES[name], modality), reader)
+        return self._taken(self._served(STRATEGIES[name], modality, reader), reader)
 
-    def _served(self, strategy: Strategy, modality: Modality | None) -> list[Entry]:
-        return [
-            (case, record.standing)
-            for case, record in self._workspace.labels.records()
-            if bool(record.standing.label) == strategy.reopens and modality in (None, case.modality)
-        ]
+    def _served(self, strategy: Strategy, modality: Modality | None, reader: str | None = None) -> list[Entry]:
+        if self._workspace.labels.study.locked:
+            return []
+
+        def is_served(standing: Standing) -> bool:
+            if standing.is_open:
+                return not strategy.reopens and all(reading.reader != reader for reading in standing.blind)
+            if standing.label or standing.flag:
+                return bool(standing.label) == strategy.reopens
+            return strategy.reopens and bool(strategy.rule)
+
+        entries = ((case, record.standing) for case, record in self._workspace.labels.records())
+        return [entry for entry in entries if is_served(entry[1]) and modality in (None, entry[0].modality)]
 
     def _taken(self, entries: list[Entry], reader: str) -> dict[str, set[str]]:
-        """A case that has just been flagged is kept for its reader for as long as a hold lasts."""
-        holders, taken = self._workspace.handouts.holders(), {}
+        """As many may hold a case as it still needs. One that was just flagged is kept for its reader for a while."""
+        holders, needed, taken = self._workspace.handouts.holders(), self._workspace.labels.study.readers, {}
         for case, standing in (entry for entry in entries if entry[0].id in holders or entry[1].flag):
             others, flag = set(holders.get(case.id, ())), standing.flag
             if flag and flag.created > time.time() - handouts.HOLD_SECONDS and self._is_returning(case, flag):
                 others.add(flag.reading.reader)
-            if others - {reader}:
-                taken[case.id] = others - {reader}
+            others.discard(reader)
+            done = {reading.reader for reading in standing.blind}
+            if len(others | done) >= needed if standing.is_open else others:
+                taken[case.id] = others
         return taken
 
     def _is_returning(self, case: Case, flag: Decision) -> bool:
         """Whether the flagged reading's reader has yet to be shown the flag."""
         handout = self._workspace.handouts.get(case, flag.reading.reader)
-        return flag.reading.role != FILE and max(handout.opened, handout.skipped) < flag.created
+        return flag.reading.is_personal and max(handout.opened, handout.skipped) < flag.created
 
     def _choices(
         self, strategy: Strategy, reader: str, other_than: Case | None, modality: Modality | None
     ) -> list[Case]:
-        entries = self._served(strategy, modality)
+        entries = self._served(strategy, modality, reader)
         left_out = {*self._taken(entries, reader), other_than.id if other_than else ""}
         entries = [entry for entry in entries if entry[0].id not in left_out]
-        return self._to_review(entries, strategy) if strategy.reopens else self._to_read(entries, reader)
+        return self._to_review(entries, strategy, reader) if strategy.reopens else self._to_read(entries, reader)
 
     def _to_read(self, entries: list[Entry], reader: str) -> list[Case]:
         """The reader's flagged case; else the free ones; else the one skipped longest ago; else one they hold."""
         flagged = ((case, flag) for case, standing in entries if (flag := standing.flag))
         if own := [case for case, flag in flagged if flag.reading.reader == reader and self._is_returning(case, flag)]:
             return own[:1]
-        holders, skipped = self._workspace.handouts.holders(), self._workspace.handouts.skipped()
-        if free := [case for case, _ in entries if case.id not in holders and case.id not in skipped]:
-            return free
+        holders, is_study = self._workspace.handouts.holders(), self._workspace.labels.study.readers > 1
+        held = {name: since[reader] for name, since in holders.items() if reader in since}
+        skipped = self._workspace.handouts.skipped(reader if is_study else None)
+        if free := [entry for entry in entries if entry[0].id not in held and entry[0].id not in skipped]:
+            # Cases that other readers have begun go first, so that they are soon complete.
+            begun = [len(standing.blind) * standing.is_open + len(holders.get(case.id, ())) for case, standing in free]
+            most = max(begun)
+            return [case for (case, _), readers in zip(free, begun, strict=True) if readers == most]
 
         def rank(case: Case) -> tuple[bool, float]:
-            return (True, max(holders[case.id].values())) if case.id in holders else (False, skipped[case.id])
+            return (True, held[case.id]) if case.id in held else (False, skipped[case.id])
 
         return sorted((case for case, _ in entries), key=rank)[:1]
 
-    def _to_review(self, entries: list[Entry], strategy: Strategy) -> list[Case]:
+    def _to_review(self, entries: list[Entry], strategy: Strategy, reader: str) -> list[Case]:
         """Each label is served once before any is served again, and what a reader then submits is no new label.
 
-        To look for mistakes, disputes come first and approved labels last.
+        To look for mistakes, disputes come first and approved labels last. Those of a study are served until they
+        are settled, the worst first, and again after a skip only once the others have been.
         """
         reviewed = self._workspace.handouts.reviewed()
+        if unsettled := [entry for entry in entries if not entry[1].label]:
+            skipped = self._workspace.handouts.skipped(reader)
+            return [min(unsettled, key=lambda entry: (skipped.get(entry[0].id, 0), severity(entry[1])))[0]]
 
         def is_unseen(case: Case, standing: Standing) -> bool:
             times = (standing.succession[-1].created - handouts.HOLD_SECONDS, *(r.created for r in standing.rivals))

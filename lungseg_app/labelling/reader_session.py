@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +11,7 @@ from lungseg_app.errors import ConflictError, InputError, NotFoundError
 from lungseg_app.imaging import Mask
 from lungseg_app.labelling.notices import Receipt
 from lungseg_app.labelling.workspace import Workspace
+from lungseg_app.measurements.records import Point
 from lungseg_app.models.catalogue import AUTO
 from lungseg_app.models.model import DEFAULT_SENSITIVITY
 from lungseg_app.store.checked_frames import frame_digests, from_file, repainted, with_checked_frames
@@ -29,7 +30,8 @@ class ReaderSession:
         self._mask_is_stale = bool(sent and sent.image_digest != self.case.digest)
         if self._mask_is_stale:
             self._handout = replace(handout, revision=None, frame_digests=(), touched=(), clicks=0)
-        self.start = workspace.labels.numbered(self.case, number) if (number := self._handout.revision) else None
+        self.record = workspace.labels.record(self.case, reader)
+        self.start = self.record.find(self._handout.revision)
 
     def check_image(self, for_a_label: bool = False) -> None:
         """Clients name a case by its id alone. If its file was replaced after they got it, they mean another image.
@@ -43,29 +45,36 @@ class ReaderSession:
     def send(self, revision: Proposed | Reading) -> Mask:
         if self._sends:
             self._workspace.handouts.note_mask(self.case, self._reader, revision.number)
-        self.start, self._handout = revision, Handout()
+        self.start, self._handout = revision, Handout(revision=revision.number)
         return self._workspace.labels.mask(self.case, revision)
 
     def send_reading(self) -> Mask:
-        if not (reading := self._workspace.labels.standing(self.case).opens_with):
+        if not (reading := self.record.opens_with):
             raise NotFoundError("no label has been submitted for this image")
         return self.send(reading)
 
     def first_look(self, model: str, sensitivity: float) -> Mask:
         """A proposal. Slicer asks for one on whatever it opens, so a case that came for its reading gives that."""
         wanted = self._handout.wants_reading and self._handout.is_held
-        reading = self._workspace.labels.standing(self.case).opens_with if wanted else None
+        if self._workspace.labels.study.without_model and not (wanted and self.record.opens_with):
+            return self._send_blank()
+        reading = self.record.opens_with if wanted else None
         return self.send(reading or self._workspace.proposals.make(self.case, model, sensitivity))
+
+    def _send_blank(self) -> Mask:
+        self.start, self._handout = None, Handout()
+        self.sent_correction(mask := Mask.empty(self._workspace.cases.image(self.case).geometry), ())
+        return mask
 
     def starting_mask(self) -> Mask:
         """What clicks without a mask apply to. A reader who has been sent none is sent the label or latest proposal."""
         if self.start:
             return self._workspace.labels.mask(self.case, self.start)
-        record = self._workspace.labels.record(self.case)
+        record = self.record
         asked = record.proposal.maker.sensitivity if record.proposal else None
         sensitivity = DEFAULT_SENSITIVITY if asked is None else asked
         try:
-            return self.send(record.standing.opens_with or self._workspace.proposals.make(self.case, AUTO, sensitivity))
+            return self.send(record.opens_with or self._workspace.proposals.make(self.case, AUTO, sensitivity))
         except InputError:
             # A reader may see a lesion where no lung was found.
             return Mask.empty(self._workspace.cases.image(self.case).geometry)
@@ -90,22 +99,31 @@ class ReaderSession:
 
     def sent_correction(self, mask: Mask, touched: Collection[int], clicks: int = 0) -> None:
         digests, touched = (frame_digests(mask), touched) if self.case.is_clip else ([], ())
-        number = self.start.number if self.start else None
+        number = self._handout.revision
         if self._sends:
             self._workspace.handouts.note_mask(
                 self.case, self._reader, number, digests, touched, clicks or self._handout.clicks
             )
 
-    def submit(self, mask: Mask, submission: Submission, received: Path, checked: tuple[int, ...] | None) -> Receipt:
+    def submit(
+        self,
+        mask: Mask,
+        submission: Submission,
+        received: Path,
+        checked: tuple[int, ...] | None,
+        ratings: Mapping[Point, Mapping[str, str]],
+    ) -> Receipt:
         """The handout fills in what the ``submission`` and the ``checked`` frames leave out."""
-        handout, labels = self._handout, self._workspace.labels
+        handout, labels, lesions = self._handout, self._workspace.labels, self._workspace.lesions
         if submission.started_from and (not self.start or submission.started_from != self.start.number):
-            self.start, self._handout = labels.numbered(self.case, submission.started_from), Handout()
+            self.start = labels.numbered(self.case, submission.started_from, self._reader)
+            self._handout = Handout(revision=self.start.number)
         submission = replace(
             submission,
-            started_from=self.start.number if self.start else None,
+            started_from=self._handout.revision,
             seconds=time.time() - handout.opened if handout.is_held else None,
             clicks=handout.clicks,
+            lesions=lesions.rated(self.case, mask, lesions.records(self.case, self.start), ratings) if ratings else (),
         )
         frames = self._checked(mask) if self.case.is_clip and checked is None else checked
         receipt = self._workspace.submit(self.case, replace(mask, frames=frames), submission, received)

@@ -9,11 +9,12 @@ from lungseg_app.labelling import effort
 from lungseg_app.labelling.new_labels import AUTOMATIC, new_labels
 from lungseg_app.labelling.notices import described, names
 from lungseg_app.labelling.presegmenting import REFUSED, Presegmenter
+from lungseg_app.labelling.study_summary import study_summary
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.models import catalogue
 from lungseg_app.store import training_status
 from lungseg_app.store.cases import Case
-from lungseg_app.store.labels import Record
+from lungseg_app.store.record import Record
 from lungseg_app.store.revisions import Reading
 from lungseg_app.store.standing import State
 
@@ -63,6 +64,7 @@ def summary(workspace: Workspace) -> dict[str, Any]:
             }
             for name, kind in catalogue.MODELS.items()
         ],
+        "study": study_summary(workspace, records),
         "training": status and asdict(status),
         "automatic": workspace.database.setting(AUTOMATIC, 0),
     }
@@ -91,7 +93,8 @@ def case_list(workspace: Workspace, search: str, offset: int, limit: int) -> dic
     holders, words = workspace.handouts.holders(), search.casefold().split()
 
     def standing(case: Case, record: Record) -> str:
-        return described(record.standing) + (f", open with {names(holders[case.id])}" if case.id in holders else "")
+        is_named = case.id in holders and not record.is_blind
+        return described(record.standing) + (f", open with {names(holders[case.id])}" if is_named else "")
 
     def matches(case: Case, record: Record) -> bool:
         text = f" {case.modality} {standing(case, record)}".casefold()

@@ -1,8 +1,9 @@
 """The lesions of a mask, measured. Nothing here is a diagnosis."""
 
 import threading
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, fields, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from itertools import count
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -13,10 +14,13 @@ from lungseg_app.imaging import Image, Mask, Modality
 from lungseg_app.imaging.components import Window, ball_diameter, deepest, start
 from lungseg_app.imaging.orientation import slice_number
 from lungseg_app.measurements import ct, ultrasound
+from lungseg_app.measurements.records import LesionRecord, Pairing, matched
 
 Value = TypeVar("Value")
 # Only the largest lesions get more than a size, so that a speckled mask cannot hold up a reply.
 MAX_DESCRIBED = 300
+# Before an attribute's name in a table, which may also have a measured figure of that name.
+RATED = "rated_"
 
 # A click changes one lesion, and the others need not be measured again.
 _measured: WeakKeyDictionary[Image, LRUCache] = WeakKeyDictionary()
@@ -42,18 +46,28 @@ class Lesion:
     confidence: float | None
     figures: ct.Figures | ultrasound.Figures | None
     slice: int
+    rated_by: str | None = None
+    attributes: Mapping[str, str] = field(default_factory=dict)
+    pairing: Pairing | None = None
+
+    @property
+    def at(self) -> tuple[int, ...]:
+        """As an array index."""
+        return self.k, self.j, self.i
+
+    @property
+    def record(self) -> LesionRecord:
+        return LesionRecord(self.number, self.at, self.diameter / 2, self.attributes, self.rated_by, self.pairing)
 
     def row(self) -> dict[str, Any]:
         """Its columns of ``lesions.csv``."""
-        cells = asdict(self)
-        figures = cells.pop("figures")
-        return cells | (figures or {})
+        cells = {name: getattr(self, name) for name in _OWN_COLUMNS} | (asdict(self.figures) if self.figures else {})
+        return cells | {RATED + name: value for name, value in self.attributes.items()}
 
 
+_OWN_COLUMNS = [f.name for f in fields(Lesion) if f.name not in ("figures", "attributes", "pairing")]
 COLUMNS = tuple(
-    dict.fromkeys(
-        f.name for kind in (Lesion, ct.Figures, ultrasound.Figures) for f in fields(kind) if f.name != "figures"
-    )
+    dict.fromkeys([*_OWN_COLUMNS, *(f.name for kind in (ct.Figures, ultrasound.Figures) for f in fields(kind))])
 )
 
 
@@ -61,23 +75,39 @@ def measure(
     image: Image,
     mask: Mask,
     confidences: Mapping[tuple[int, ...], float] | None = None,
-    numbers: Mapping[tuple[int, ...], int] | None = None,
+    records: Sequence[LesionRecord] = (),
 ) -> list[Lesion]:
-    """In order of their numbers: any in ``numbers``, then from the largest down. Each is given at any of its voxels.
+    """In order of their numbers. Those that no record belongs to get new ones, from the largest down.
 
-    Of a clip whose checked frames are known, only those count.
+    A confidence is given at any voxel of its lesion. Of a clip whose checked frames are known, only those count.
     """
     if not mask.geometry.matches(image.geometry):
         raise ValueError("expected the mask on its image's grid")
-    lesions: dict[int, Lesion] = {}
-    free = max((numbers or {}).values(), default=0) + 1
-    for position, (window, part) in enumerate(sorted(mask.parts(), key=lambda item: -np.count_nonzero(item[1]))):
-        number = min((n for n in _within(numbers, window, part) if n not in lesions), default=free)
-        free += number == free
-        confidence = max(_within(confidences, window, part), default=None)
+    parts = sorted(mask.parts(), key=lambda item: -np.count_nonzero(item[1]))
+    # A clip's lesion is the same in every frame, so one that was erased in some is still found in the others.
+    spacing = image.geometry.voxel_size * (1 if image.modality is Modality.CT else 1e-3, 1, 1)
+    known, lesions = matched(parts, records, spacing), []
+    fresh = count(max((record.number for record in records), default=0) + 1)
+    for position, (window, part) in enumerate(parts):
         lesion = _remembered(image, window, part, position < MAX_DESCRIBED)
-        lesions[number] = replace(lesion, number=number, confidence=confidence)
-    return [lesions[number] for number in sorted(lesions)]
+        lesion = replace(lesion, confidence=max(_within(confidences, window, part), default=None))
+        lesions.append(with_record(lesion, known.get(position) or LesionRecord(next(fresh), lesion.at)))
+    return sorted(lesions, key=lambda lesion: lesion.number)
+
+
+def with_record(lesion: Lesion, record: LesionRecord) -> Lesion:
+    figures = lesion.figures
+    if isinstance(figures, ct.Figures):
+        figures = figures.banded(lesion.volume or 0, record.attributes.get("texture"))
+    said: dict[str, Any] = {name: getattr(record, name) for name in ("number", "attributes", "rated_by", "pairing")}
+    return replace(lesion, figures=figures, **said)
+
+
+def records_of(lesions: Sequence[Lesion], mask: Mask, earlier: Sequence[LesionRecord]) -> tuple[LesionRecord, ...]:
+    """The largest lesion's first, then those of lesions that were deleted, so that no other takes their numbers."""
+    own = sorted((lesion.record for lesion in lesions), key=lambda record: -record.radius)
+    numbers = {lesion.number for lesion in lesions}
+    return (*own, *(r for r in earlier if r.number not in numbers and not mask.voxels[r.at]))[:MAX_DESCRIBED]
 
 
 def possible_lesions(
@@ -93,7 +123,7 @@ def possible_lesions(
 
 def voxels_of(lesions: list[Lesion], mask: Mask) -> list[tuple[Window, np.ndarray]]:
     """Each lesion's block, and its voxels in that block."""
-    at = {(lesion.k, lesion.j, lesion.i): position for position, lesion in enumerate(lesions)}
+    at = {lesion.at: position for position, lesion in enumerate(lesions)}
     found = {position: part for part in mask.parts() for position in _within(at, *part)}
     return [found[position] for position in range(len(lesions))]
 
@@ -124,7 +154,7 @@ def _one(image: Image, window: Window, part: np.ndarray, described: bool) -> Les
     if image.modality is Modality.CT:
         volume = float(np.count_nonzero(part) * abs(np.linalg.det(image.geometry.affine)))
         if described:
-            volume, figures = ct.describe(image, window, part)
+            volume, figures = ct.volume_of(image, window, part), ct.describe(image, window, part)
         diameter, centre = ball_diameter(volume), deepest(part, spacing)
     else:
         frame = int(part.sum(axis=(1, 2)).argmax())

@@ -1,12 +1,12 @@
 """A nodule's figures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
 
 from lungseg_app.imaging import Image
-from lungseg_app.imaging.components import Window, ball_diameter, block, depth, size, start, widened
+from lungseg_app.imaging.components import Window, ball_diameter, block, depth, parts, size, start, widened
 from lungseg_app.imaging.orientation import Axial
 from lungseg_app.measurements import bands, shapes
 
@@ -23,11 +23,15 @@ BORDER_SLACK = 0.16
 ERASED_BLURS = 1.5
 IRREGULAR = 0.035
 MIN_BODY_MM = 220
+PLANES = ("axial", "coronal", "sagittal")
 
 
 @dataclass(frozen=True)
 class Figures:
-    """Millimetres and Hounsfield units. ``x``, ``y`` and ``z`` are its centre, to the left, the back and the head."""
+    """Millimetres and Hounsfield units. ``x``, ``y`` and ``z`` are its centre, to the left, the back and the head.
+
+    The axes lie in ``plane``. ``solid_diameter`` is the mean diameter of its largest solid part.
+    """
 
     x: float
     y: float
@@ -42,54 +46,85 @@ class Figures:
     sphericity: float
     roughness: float
     shape: str
-    lung_rads_band: str
-    fleischner_band: str
-    bts_band: str
+    plane: str
+    solid_diameter: float
+    lung_rads_band: str = ""
+    fleischner_band: str = ""
+    bts_band: str | None = None
+
+    def banded(self, volume: float, texture: str | None = None) -> "Figures":
+        """By the ``texture`` that a reader gave it, or else by the measured one."""
+        texture = texture if texture in bands.TEXTURES else self.texture
+        return replace(
+            self,
+            lung_rads_band=bands.lung_rads(self.mean_diameter, texture, self.solid_diameter),
+            fleischner_band=bands.fleischner(self.mean_diameter, texture),
+            bts_band=bands.bts(volume, texture),
+        )
 
 
-def describe(image: Image, window: Window, part: np.ndarray) -> tuple[float, Figures]:
-    """The volume, allowing for voxels that it only partly fills, and the rest."""
-    geometry, axial = image.geometry, Axial.of(image.geometry)
-    spacing, voxel_mm3 = geometry.spacing, abs(np.linalg.det(geometry.affine))
-    around = widened(window, np.ceil(3.5 * np.maximum(BLUR_MM, spacing) / spacing).astype(int), geometry.shape)
+def _surroundings(image: Image, window: Window, part: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The values in and around a nodule, and which of them it holds."""
+    spacing = image.geometry.spacing
+    around = widened(window, np.ceil(3.5 * np.maximum(BLUR_MM, spacing) / spacing).astype(int), image.voxels.shape)
     values, inside = image.voxels[around].astype(np.float32).clip(-1024), np.zeros(size(around), bool)
     inside[block(start(window) - start(around), size(window))] = part
+    return values, inside
 
-    core = _core(values, inside, spacing)
-    mask_volume = float(np.count_nonzero(part) * voxel_mm3)
-    texture = _texture(core, _diameter_mm(inside, spacing), spacing)
-    volume = mask_volume
-    if texture == "solid":
+
+def volume_of(image: Image, window: Window, part: np.ndarray) -> float:
+    """Allowing, in a solid nodule, for voxels that it only partly fills."""
+    values, inside = _surroundings(image, window, part)
+    axial, spacing, count = Axial.of(image.geometry), image.geometry.spacing, float(np.count_nonzero(part))
+    if _texture(values, inside, spacing) == bands.SOLID:
         # The allowance is that of the outline before any edit, so each voxel painted or erased counts in full.
         slices, steps = axial.turn(values), spacing[list(axial.order)]
-        allowance = _allowance(slices, _unedited(slices, axial.turn(inside), steps), steps) * voxel_mm3
-        volume += float(np.clip(allowance, -0.5 * mask_volume, 0.5 * mask_volume))
+        allowance = _allowance(slices, _unedited(slices, axial.turn(inside), steps), steps)
+        count += float(np.clip(allowance, -0.5 * count, 0.5 * count))
+    return count * float(abs(np.linalg.det(image.geometry.affine)))
 
-    sections, in_plane = axial.turn(part), spacing[list(axial.order[1:])]
-    widest = np.argsort(-sections.sum(axis=(1, 2)), kind="stable")[:7]
-    long_axis, short_axis = max(shapes.axes(shapes.outline(sections[n], in_plane)) for n in widest)
-    mean_diameter = (long_axis + short_axis) / 2
+
+def describe(image: Image, window: Window, part: np.ndarray) -> Figures:
+    """Without its bands."""
+    geometry, axial = image.geometry, Axial.of(image.geometry)
+    spacing, (values, inside) = geometry.spacing, _surroundings(image, window, part)
+    steps, texture = spacing[list(axial.order)], _texture(values, inside, spacing)
+    plane, long_axis, short_axis = _largest_plane(axial.turn(part), steps)
+    solid_diameter = mean_diameter = (long_axis + short_axis) / 2
+    if texture != bands.SOLID:
+        dense = [piece for _, piece in parts(axial.turn(inside & (values > CORE_HU)))]
+        solid_diameter = sum(_largest_plane(max(dense, key=np.count_nonzero), steps)[1:]) / 2 if dense else 0.0
     sphericity, roughness = shapes.sphericity_and_roughness(part, spacing)
     centre = start(window) + ndimage.center_of_mass(part)
     x, y, z = geometry.to_world(centre).tolist()
-    return volume, Figures(
+    return Figures(
         x=x,
         y=y,
         z=z,
         side=_side(image, axial, centre),
-        mask_volume=mask_volume,
+        mask_volume=float(np.count_nonzero(part) * abs(np.linalg.det(geometry.affine))),
         long_axis=long_axis,
         short_axis=short_axis,
         mean_diameter=mean_diameter,
-        attenuation=float(core.mean()),
+        attenuation=float(_core(values, inside, spacing).mean()),
         texture=texture,
         sphericity=sphericity,
         roughness=roughness,
         shape="irregular" if roughness > IRREGULAR else "regular",
-        lung_rads_band=bands.lung_rads(mean_diameter),
-        fleischner_band=bands.fleischner(mean_diameter),
-        bts_band=bands.bts(volume),
+        plane=plane,
+        solid_diameter=solid_diameter,
     )
+
+
+def _largest_plane(part: np.ndarray, steps: np.ndarray) -> tuple[str, float, float]:
+    """Of an axial block, with the long and short axis in it. Another plane must be larger by over half a voxel."""
+    found = []
+    for axis, plane in enumerate(PLANES):
+        sections, in_plane = np.moveaxis(part, axis, 0), np.delete(steps, axis)
+        widest = np.argsort(-sections.sum(axis=(1, 2)), kind="stable")[: 3 if axis else 7]
+        long_axis, short_axis = max(shapes.axes(shapes.outline(sections[n], in_plane)) for n in widest)
+        found.append((long_axis + short_axis - bool(axis) * steps.max(), plane, long_axis, short_axis))
+    return max(found)[1:]
 
 
 def _core(values: np.ndarray, inside: np.ndarray, spacing: np.ndarray) -> np.ndarray:
@@ -101,13 +136,13 @@ def _diameter_mm(inside: np.ndarray, spacing: np.ndarray) -> float:
     return ball_diameter(np.count_nonzero(inside) * spacing.prod())
 
 
-def _texture(core: np.ndarray, diameter_mm: float, spacing: np.ndarray) -> str:
+def _texture(values: np.ndarray, inside: np.ndarray, spacing: np.ndarray) -> str:
     # A nodule not much thicker than a slice is mixed with lung throughout, so it looks fainter than it is.
-    fading = np.clip(diameter_mm / (1.2 * spacing.max() + 3.5), 0.5, 1)
-    values = -850 + (core + 850) / fading
-    if np.median(values) > SOLID_HU:
-        return "solid"
-    return "part-solid" if np.quantile(values, 0.85) > CORE_HU else "ground-glass"
+    fading = np.clip(_diameter_mm(inside, spacing) / (1.2 * spacing.max() + 3.5), 0.5, 1)
+    core = -850 + (_core(values, inside, spacing) + 850) / fading
+    if np.median(core) > SOLID_HU:
+        return bands.SOLID
+    return bands.PART_SOLID if np.quantile(core, 0.85) > CORE_HU else bands.GROUND_GLASS
 
 
 def _blurs_from(voxels: np.ndarray, spacing: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from lungseg_app.store.standing import State
 
 USER, PASSWORD = "MONAI_LABEL_DICOMWEB_USERNAME", "MONAI_LABEL_DICOMWEB_PASSWORD"
 TOKEN, FOLDER, SEND = "LUNGSEG_PACS_TOKEN", "LUNGSEG_PACS_FOLDER", "LUNGSEG_PACS_SEND"
-_SENDABLE = (State.READ, State.DISPUTED, State.APPROVED)
+_SENDABLE = (State.READ, State.AGREED, State.DISPUTED, State.APPROVED)
 
 
 def is_address(studies: str) -> bool:

@@ -19,6 +19,12 @@ LISTING_SECONDS, RETRYING_SECONDS = 30.0, 300.0
 AHEAD = 4
 
 
+def _content(reading: Reading) -> tuple[str, str]:
+    return reading.mask, repr(
+        sorted((each.number, sorted(each.attributes.items())) for each in reading.lesions if each.attributes)
+    )
+
+
 class Link:
     def __init__(self, workspace: Workspace, address: str) -> None:
         self._workspace, self._client = workspace, Client(address)
@@ -56,8 +62,8 @@ class Link:
         for case, record in self._workspace.labels.records():
             if (label := record.standing.label) and record.standing.state in self._states:
                 # A SEG came from the PACS, and a label that was submitted again unchanged is there already.
-                there = {r.mask for r in record.of_kind(Reading) if r.number in sent or r.reader == DICOM_SEG}
-                unsent += [(case, label)] if label.mask not in there and self._source.state(case.id) else []
+                there = {_content(r) for r in record.of_kind(Reading) if r.number in sent or r.reader == DICOM_SEG}
+                unsent += [(case, label)] if _content(label) not in there and self._source.state(case.id) else []
         return unsent
 
     def send(self) -> None:
@@ -65,7 +71,7 @@ class Link:
             if self._refused.get(case.id, (0.0,))[0] > time.monotonic():
                 continue
             try:
-                self._client.store_once(datasets(result_of(self._workspace, case), case.source.files))
+                self._client.store_once(list(datasets(result_of(self._workspace, case), case.source.files).values()))
             except UnavailableError as error:
                 self._outage = str(error)
                 return

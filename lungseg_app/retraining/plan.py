@@ -78,14 +78,21 @@ def members_of(workspace: Workspace, cases: Collection[Case]) -> list[split.Memb
         ]
 
 
+def split_for_good(workspace: Workspace, model: str, members: Sequence[split.Member]) -> dict[str, bool]:
+    """The whole split, once each new patient and image has been added to it."""
+    cards = (Card.read(workspace.versions.folder(model, v.number)) for v in workspace.versions.all(model)[1:])
+    own = (card.data.get(workspace.database.studies.name, {}) for card in cards)
+    workspace.split.add(
+        split.assign(members, workspace.split.all(), {c for data in own for c in data.get("labels", ())})
+    )
+    return workspace.split.all()
+
+
 def make_plan(workspace: Workspace, model: str, dataset: Dataset, parent: Card | None, length: float) -> TrainingPlan:
     """For a run that is worth ``length`` default ones. Also adds each new patient and image to the split, for good."""
     cases = {each.id: workspace.cases.get(each.id) for each in dataset.cases}
     labelled = members_of(workspace, cases.values())
-    cards = (Card.read(workspace.versions.folder(model, v.number)) for v in workspace.versions.all(model)[1:])
-    ever_learnt = {case for card in cards for case in card.data.get(dataset.name, {}).get("labels", ())}
-    workspace.split.add(split.assign(labelled, workspace.split.all(), ever_learnt))
-    assigned = workspace.split.all()
+    assigned = split_for_good(workspace, model, labelled)
     training, held_out = ([m for m in labelled if split.is_held_out(m, assigned) is side] for side in (False, True))
     new, old = _weights(workspace, [cases[member.id] for member in training], parent)
     rng = random.Random(len(parent.runs) if parent else 0)

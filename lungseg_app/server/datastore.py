@@ -17,7 +17,7 @@ from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.server.params import LabelParams
 from lungseg_app.server.tags import NOTES, annotate, has_status, is_edit, notes_on, tagged
 from lungseg_app.store.cases import Case
-from lungseg_app.store.labels import Record
+from lungseg_app.store.record import Record
 from lungseg_app.store.revisions import FINAL, PROPOSAL, Act, Proposed, Reading, Submission
 from lungseg_app.store.users import LOCAL, User
 
@@ -103,9 +103,11 @@ class WorkspaceDatastore(Datastore):
         self._cases.update_info(self._cases.get(image_id), info)
 
     def add_image(self, image_id: str, image_filename: str, image_info: dict[str, Any]) -> str:
+        self._labels.check_unlocked()
         return self._cases.add(image_id, Path(image_filename), image_info.get("file_name", image_id)).id
 
     def remove_image(self, image_id: str) -> None:
+        self._labels.check_unlocked()
         self._cases.hide(self._cases.get(image_id))
 
     def get_labels_by_image_id(self, image_id: str) -> dict[str, str]:
@@ -144,7 +146,7 @@ class WorkspaceDatastore(Datastore):
             approves=is_edit(tag),
             info=info,
         )
-        receipt = session.submit(mask, submission, file, params.frames(case))
+        receipt = session.submit(mask, submission, file, params.frames(case), params.ratings)
         if has_status(info) and receipt.counts:
             annotate(self._workspace, case, tag, {NOTES: info[NOTES]}, user.name)
             receipt = replace(receipt, standing=self._labels.standing(case))

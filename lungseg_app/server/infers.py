@@ -1,7 +1,7 @@
 """MONAI Label's infer tasks: propose, fetch the submitted label, click and scribble."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,8 @@ class Job:
 class Infer(InferTask):
     """A request holds ``image`` (a case's id, or a ``Lent`` image), the client's ``params``, and any ``label`` file."""
 
+    needs_model = False
+
     def __init__(
         self, workspace: Workspace, uploads: Uploads, kind: InferType, description: str, model: str = AUTO
     ) -> None:
@@ -64,6 +66,8 @@ class Infer(InferTask):
         image = subject.image if isinstance(subject, Lent) else workspace.cases.image(subject.case)
         if ending == ".png" and len(image.voxels) > 1:
             raise InputError(f"a PNG cannot hold a mask of {image.geometry.size_text}")
+        if self.needs_model or isinstance(subject, Lent):
+            workspace.proposals.check_allowed()
         live = workspace.models.suited_to(image.modality, self._model)
         mask = self.answer(Job(subject, image, live.segmenter, params, request.get("label")))
         path = self._uploads.new_path(ending)
@@ -73,9 +77,10 @@ class Infer(InferTask):
             lesions = measure(image, mask, subject.confidences)
             possible = possible_lesions(image, mask, subject.proposal.near_misses if subject.proposal else ())
         else:
-            lesions = workspace.proposals.lesions(subject.case, replace(mask, frames=None), subject.start)
-            possible = workspace.proposals.possible(subject.case, mask, subject.start)
+            lesions = workspace.lesions.edited(subject.case, mask, subject.start)
+            possible = workspace.lesions.possible(subject.case, mask, subject.start)
             facts |= self._origin(subject)
+            facts |= {"model": None, "version": None} if workspace.labels.study.without_model else {}
         # Slicer gives value n to the n-th name, so there is one value and one name.
         return str(path), {
             "label_names": {image.modality.label: 1},
@@ -125,6 +130,8 @@ class Submitted(Infer):
 class Click(Infer):
     """Slicer sends no mask, so clicks apply to the one that the reader started from, unless one is sent along."""
 
+    needs_model = True
+
     def __init__(self, workspace: Workspace, uploads: Uploads) -> None:
         super().__init__(workspace, uploads, InferType.DEEPGROW, "Add, grow, trim or remove lesions by clicks or a box")
 
@@ -149,6 +156,8 @@ class Click(Infer):
 
 
 class Scribble(Infer):
+    needs_model = True
+
     def __init__(self, workspace: Workspace, uploads: Uploads) -> None:
         super().__init__(workspace, uploads, InferType.SCRIBBLES, "Refine the segment near the strokes")
 

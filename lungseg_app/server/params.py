@@ -8,8 +8,9 @@ from pydantic import BaseModel, Field
 from lungseg_app.errors import InputError
 from lungseg_app.imaging import Geometry, Modality
 from lungseg_app.imaging.components import Window
+from lungseg_app.measurements import MAX_DESCRIBED
 from lungseg_app.models.model import DEFAULT_SENSITIVITY
-from lungseg_app.models.prompts import Prompt, as_point
+from lungseg_app.models.prompts import Point, Prompt, as_point
 from lungseg_app.store.cases import Case
 
 MAX_POINTS = 200
@@ -57,11 +58,23 @@ class FrameParams(BaseModel):
         return tuple(sorted(set(self.checked_frames)))
 
 
+class _Rating(BaseModel):
+    """Of the lesion that holds the voxel ``at``, as [i, j, k]."""
+
+    at: tuple[int, int, int]
+    attributes: dict[str, str]
+
+
 class LabelParams(FrameParams):
     """Slicer numbers a label's values by their place in ``label_info``; the ``idx`` that it adds can be off by one."""
 
     label_info: list[_Segment] = []
     started_from: int | None = None
+    lesions: list[_Rating] = Field([], max_length=MAX_DESCRIBED)
+
+    @property
+    def ratings(self) -> dict[Point, dict[str, str]]:
+        return {each.at[::-1]: each.attributes for each in self.lesions}
 
     @property
     def segments(self) -> list[str]:

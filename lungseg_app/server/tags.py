@@ -6,7 +6,7 @@ from typing import Any
 from lungseg_app.errors import ConflictError, NotFoundError
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.store.cases import Case
-from lungseg_app.store.labels import Record
+from lungseg_app.store.record import Record
 from lungseg_app.store.revisions import FINAL, Act, Decision, Proposed, Reading
 from lungseg_app.store.standing import State
 

@@ -14,7 +14,19 @@ from pydantic import ValidationError
 
 from lungseg_app.errors import ConflictError, ForbiddenError, InputError, NotFoundError, UnavailableError
 from lungseg_app.server.guard import Guard, bind_locally_unless_asked
-from lungseg_app.server.routes import dashboard, datastore, dicomweb, infer, loop, ohif, review, training, viewer
+from lungseg_app.server.routes import (
+    dashboard,
+    datastore,
+    dicomweb,
+    infer,
+    loop,
+    ohif,
+    reports,
+    review,
+    study,
+    training,
+    viewer,
+)
 from lungseg_app.server.services import Services
 from lungseg_app.store.users import Users
 
@@ -25,7 +37,7 @@ log = logging.getLogger(__name__)
 def take_over(app: Services) -> None:
     web.state.lungseg = app
     web.router.routes[:] = [route for route in web.router.routes if getattr(route, "path", None) == web.openapi_url]
-    for module in (dashboard, loop, training, infer, datastore, viewer, review, dicomweb, ohif):
+    for module in (dashboard, reports, study, loop, training, infer, datastore, viewer, review, dicomweb, ohif):
         web.include_router(module.router)
     bind_locally_unless_asked()
     web.user_middleware[:] = [Middleware(Guard, users=Users(app.workspace.database))]

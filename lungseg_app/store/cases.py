@@ -20,6 +20,7 @@ from lungseg_app.imaging.files import read_image, replacing, split_ending, write
 from lungseg_app.store.database import Database
 from lungseg_app.store.folder import Source, file_stem, signature
 from lungseg_app.store.index import Index
+from lungseg_app.store.timeline import Timelines
 
 MAX_ID_BYTES = 200
 CACHED_FILES = 24
@@ -51,9 +52,14 @@ class Case:
         return self.source.files[0].stat().st_mtime if self.source.files else 0
 
     @property
+    def image_key(self) -> tuple[object, ...]:
+        """Changes whenever its voxels or their geometry may have."""
+        return self.id, self.digest, self.signature, self.source.row.pixel_mm
+
+    @property
     def download_name(self) -> str:
         """No other image has this name, so a viewer's cache cannot show the wrong patient."""
-        key = hashlib.sha256(repr((self.id, self.digest, self.signature, self.source.row.pixel_mm)).encode())
+        key = hashlib.sha256(repr(self.image_key).encode())
         return f"{file_stem(self.id)[:50].replace('.', '_')}-{key.hexdigest()[:12]}.nrrd"
 
 
@@ -74,6 +80,7 @@ class Cases:
         self._database = database
         self._cases: dict[str, Case] = {}
         self.problems: dict[str, str] = {}
+        self.timelines = Timelines()
         self.remote: Remote | None = None
         self.on_fetch: Callable[[], None] = lambda: None
         self._followed: set[tuple[str, ...]] = set()
@@ -90,7 +97,7 @@ class Cases:
                 fields = (row["signature"], row["digest"], Modality(row["modality"]), row["slices"], row["ending"])
                 case = Case(row["id"], source, *fields, self.remote.state(row["id"]) if self.remote else None)
                 cases[case.id] = known if known and known == case else case
-            self._cases, self.problems = cases, survey.problems
+            self._cases, self.problems, self.timelines = cases, survey.problems, Timelines.of(cases.values())
 
     def follow(self) -> None:
         """Refresh if another process has recorded a change."""

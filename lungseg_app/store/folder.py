@@ -38,6 +38,7 @@ class Source:
     series: str | None = None
     uid: str | None = None
     segmentations: tuple[Path, ...] = ()
+    dicom_date: str | None = None
 
     @property
     def patient(self) -> str:
@@ -167,11 +168,11 @@ def _sources(
     sources = [Source(_stem(path), (path,)) for path in files if split_ending(path.name)[1] not in ("", ".dcm")]
     headers, damaged = _headers([path for path in files if split_ending(path.name)[1] in ("", ".dcm")], remembered)
     series: dict[tuple[str, ...], list[Path]] = defaultdict(list)
-    for path, (kind, patient, number, *uids) in headers.items():
+    for path, (kind, patient, number, date, *uids) in headers.items():
         if kind == _SLICE:
             series[patient, uids[0], number].append(path)
         elif kind == _WHOLE:
-            sources.append(Source(_stem(path), (path,), dicom_patient=patient or None, uid=uids[0]))
+            sources.append(Source(_stem(path), (path,), dicom_patient=patient or None, uid=uids[0], dicom_date=date))
         else:
             for uid in uids:
                 segmentations[uid].append(path)
@@ -180,7 +181,8 @@ def _sources(
     for (patient, uid, number), paths in series.items():
         name = unicodedata.normalize("NFC", paths[0].resolve().parent.name)
         name = name if len(series) == 1 else f"{name}-series{number}"
-        sources.append(Source(name, (*paths, *damaged), dicom_patient=patient or None, series=uid, uid=uid))
+        source = Source(name, (*paths, *damaged), dicom_patient=patient or None, series=uid, uid=uid)
+        sources.append(replace(source, dicom_date=headers[paths[0]][3]))
     return sources
 
 
@@ -201,7 +203,7 @@ def _headers(files: list[Path], remembered: Headers) -> tuple[dict[Path, list[st
 
 
 def _header(path: Path) -> tuple[str, ...]:
-    """Its kind, patient, series number and UIDs: a slice's series, a whole image's own, or those that are segmented.
+    """Its kind, patient, series number, date and UIDs: a slice's series, a whole image's own, or those segmented.
 
     Nothing for other files, scouts, reports and directories.
     """
@@ -210,16 +212,12 @@ def _header(path: Path) -> tuple[str, ...]:
     header = dicom.read_header(path)
     modality = header.get("Modality")
     if modality == "SEG":
-        return _SEGMENTATION, "", "", *dicom.referenced(header)
+        return _SEGMENTATION, "", "", "", *dicom.referenced(header)
     if modality in (None, "SR", "PR", "KO", "RTSTRUCT") or "LOCALIZER" in header.get("ImageType", []):
         return ()
     if modality == "CT" and header.get("SOPClassUID") == SecondaryCaptureImageStorage and "PixelSpacing" not in header:
         return ()  # A dose report.
     is_slice = modality != "US" and int(header.get("NumberOfFrames") or 1) == 1
     uid = header.get("SeriesInstanceUID" if is_slice else "SOPInstanceUID") or "unnamed"
-    return (
-        _SLICE if is_slice else _WHOLE,
-        str(header.get("PatientID") or ""),
-        str(header.get("SeriesNumber") or ""),
-        str(uid),
-    )
+    facts = (str(header.get(keyword) or "") for keyword in ("PatientID", "SeriesNumber", "StudyDate"))
+    return _SLICE if is_slice else _WHOLE, *facts, str(uid)

@@ -82,10 +82,11 @@ class Handouts:
             held[case][reader] = opened
         return dict(held)
 
-    def skipped(self) -> dict[str, float]:
-        """By case that anyone has skipped, when they last skipped or opened it."""
-        statement = "SELECT case_id, max(max(skipped, opened)) FROM handouts WHERE skipped GROUP BY case_id"
-        return {row[0]: row[1] for row in self._database.run(statement)}
+    def skipped(self, reader: str | None = None) -> dict[str, float]:
+        """By case that the reader, or else anyone, has skipped, when they last skipped or opened it."""
+        statement = """SELECT case_id, max(max(skipped, opened)) FROM handouts
+        WHERE skipped AND (?1 IS NULL OR reader = ?1) GROUP BY case_id"""
+        return {row[0]: row[1] for row in self._database.run(statement, reader)}
 
     def note_review(self, case: Case) -> None:
         self._database.run("UPDATE cases SET reopened = ? WHERE id = ?", time.time(), case.id)

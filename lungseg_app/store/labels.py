@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from lungseg_app.errors import NotFoundError
+from lungseg_app.errors import ConflictError, NotFoundError
 from lungseg_app.imaging import Mask
 from lungseg_app.imaging.components import dice
 from lungseg_app.imaging.labels import read_own_mask
@@ -17,51 +16,23 @@ from lungseg_app.models.model import Proposal
 from lungseg_app.store.cases import Case, Cases
 from lungseg_app.store.database import Database
 from lungseg_app.store.mask_files import MaskFiles
+from lungseg_app.store.reader_study import ReaderStudy, current_study
+from lungseg_app.store.record import Record
 from lungseg_app.store.revision_rows import EDIT, PROPOSE, READ, from_row, insertion
-from lungseg_app.store.revisions import FINAL, PROPOSAL, Act, Decision, Maker, Proposed, Reading, Revision, Submission
+from lungseg_app.store.revisions import FILE, PROPOSAL, Act, Decision, Maker, Proposed, Reading, Revision, Submission
 from lungseg_app.store.standing import Standing, standing_of
-
-Kind = TypeVar("Kind", bound=Revision)
-
-
-@dataclass(frozen=True)
-class Record:
-    """The revisions of a case's image as it is now, in order, and where they leave it."""
-
-    revisions: tuple[Revision, ...] = ()
-    standing: Standing = field(default_factory=Standing)
-
-    def of_kind(self, kind: type[Kind]) -> list[Kind]:
-        return [revision for revision in self.revisions if isinstance(revision, kind)]
-
-    @property
-    def proposal(self) -> Proposed | None:
-        """The latest."""
-        return next(reversed(self.of_kind(Proposed)), None)
-
-    @cached_property
-    def tags(self) -> dict[str, Proposed | Reading]:
-        """As MONAI Label lists them. ``final`` is the label or, so that Slicer's Reviewer finds it, the flagged one."""
-        tags: dict[str, Proposed | Reading] = {PROPOSAL: self.proposal} if self.proposal else {}
-        tags |= {FINAL: self.standing.leading} if self.standing.leading else {}
-        for revision in self.revisions:
-            if isinstance(revision, Reading) and revision.tag != FINAL:
-                tags[revision.tag] = revision
-            elif isinstance(revision, Decision) and revision.act is Act.DISCARD and revision.reading.tag != FINAL:
-                tags.pop(revision.reading.tag, None)
-        return tags
-
-    @property
-    def last_change(self) -> int:
-        """The number of the latest reading or decision, or 0."""
-        return max((each.number for each in self.revisions if not isinstance(each, Proposed)), default=0)
-
 
 _BLANK = Record()
 
 
 def proposal_behind(revision: Proposed | Reading | None) -> Proposed | None:
     return revision.proposal if isinstance(revision, Reading) else revision
+
+
+def _found(record: Record, case: Case, number: int) -> Proposed | Reading:
+    if found := record.find(number):
+        return found
+    raise NotFoundError(f"case {case.id!r} has no revision {number} with a mask for its image")
 
 
 class Labels:
@@ -83,24 +54,36 @@ class Labels:
                 self._histories[revision.case_id].append(revision)
                 self._seen = revision.number
 
-    def record(self, case: Case) -> Record:
+    @property
+    def study(self) -> ReaderStudy:
+        return current_study(self._database)
+
+    def _whole(self, case: Case) -> Record:
         self._catch_up()
         return self._records.get((case.id, case.digest), _BLANK)
 
+    def record(self, case: Case, reader: str | None = None) -> Record:
+        return self._whole(case).seen_by(reader, self.study)
+
     def standing(self, case: Case) -> Standing:
-        return self.record(case).standing
+        return self._whole(case).standing
 
     def records(self) -> list[tuple[Case, Record]]:
-        """Of every case that is listed."""
+        """Of every case that is listed, as anyone may see them."""
         self._catch_up()
-        return [(case, self._records.get((case.id, case.digest), _BLANK)) for case in self._cases.listed()]
+        study = self.study
+        blank = _BLANK.seen_by(None, study)
+        known = ((case, self._records.get((case.id, case.digest))) for case in self._cases.listed())
+        return [(case, record.seen_by(None, study) if record else blank) for case, record in known]
 
     def counting(self) -> list[tuple[Case, Reading]]:
         """The cases that have a label that counts, each with that label."""
-        return [(case, label) for case, record in self.records() if (label := record.standing.label)]
+        self._catch_up()
+        known = ((case, self._records.get((case.id, case.digest), _BLANK)) for case in self._cases.listed())
+        return [(case, label) for case, record in known if (label := record.standing.label)]
 
     def history(self, case: Case) -> list[Revision]:
-        """With the revisions of any image that the case had before."""
+        """With the revisions of any image that the case had before, and with all that a study withholds."""
         self._catch_up()
         return list(self._histories.get(case.id, ()))
 
@@ -108,13 +91,9 @@ class Labels:
         self._catch_up()
         return self._revisions.get(number) if number else None
 
-    def numbered(self, case: Case, number: int) -> Proposed | Reading:
-        """A proposal or reading of the image as it is now. A decision's number stands for its reading."""
-        found = self.revision(number)
-        found = found.reading if isinstance(found, Decision) else found
-        if isinstance(found, Proposed | Reading) and (found.case_id, found.image_digest) == (case.id, case.digest):
-            return found
-        raise NotFoundError(f"case {case.id!r} has no revision {number} with a mask for its image")
+    def numbered(self, case: Case, number: int, reader: str | None = None) -> Proposed | Reading:
+        """A proposal or reading of the image as it is now, if the reader may see it."""
+        return _found(self.record(case, reader), case, number)
 
     def mask(self, case: Case, revision: Proposed | Reading) -> Mask:
         """On the image's grid as it is now: its voxels are the same, but its header or pixel size may have changed."""
@@ -149,7 +128,11 @@ class Labels:
 
     def add_reading(self, case: Case, mask: Mask, submission: Submission, received: Path | None = None) -> Reading:
         """Safe on disk when this returns."""
-        start = self.numbered(case, submission.started_from) if submission.started_from else None
+        self.check_unlocked()
+        record = self._whole(case)
+        if submission.role == FILE and record.standing.is_open and record.standing.blind:
+            raise ConflictError(f"{case.id!r} is being read blind, so no file can be its label")
+        start = _found(record, case, submission.started_from) if submission.started_from else None
         cells, proposal = asdict(submission), proposal_behind(start)
         cells["act"], cells["author"] = EDIT if cells.pop("approves") else READ, cells.pop("reader")
         cells |= {"started_from": start and start.number, "proposal": proposal and proposal.number}
@@ -160,7 +143,14 @@ class Labels:
     def add_decision(
         self, case: Case, act: Act, reading: Reading, by: str, comment: str = "", info: dict[str, Any] | None = None
     ) -> Decision:
+        self.check_unlocked()
+        if act is not Act.CLOSE and self.record(case).is_blind:
+            raise ConflictError(f"{case.id!r} is being read blind; decide on it once all its readers have submitted")
         return self._add(case, act=act, reading=reading.number, author=by, comment=comment, info=info or {})
+
+    def check_unlocked(self) -> None:
+        if self.study.locked:
+            raise ConflictError("the study is locked, so its labels cannot change; an admin can unlock it")
 
     def _add(self, case: Case, **cells: Any) -> Any:
         statement, values = insertion(case.id, case.digest, **cells)

@@ -163,17 +163,35 @@ CREATE TABLE changes (
     mask_after TEXT NOT NULL
 );
 """
+_FORMAT_5 = """
+ALTER TABLE revisions ADD COLUMN blind INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE revisions ADD COLUMN lesions TEXT NOT NULL DEFAULT '[]';
+CREATE TABLE reader_studies (
+    position INTEGER PRIMARY KEY, -- the last one holds
+    created REAL NOT NULL,
+    author TEXT NOT NULL,
+    settings TEXT NOT NULL
+);
+CREATE TABLE derived (
+    kind TEXT NOT NULL,
+    case_id TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    value BLOB NOT NULL,
+    PRIMARY KEY (kind, case_id)
+);
+DELETE FROM headers;              -- they are read again, now with their dates
+"""
 _ONLY_ADDED = """CREATE TRIGGER revisions_keep BEFORE UPDATE ON revisions
 BEGIN SELECT RAISE(ABORT, 'revisions are only added'); END"""
-_SCRIPTS = (_FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4)
+_SCRIPTS = (_FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4, _FORMAT_5)
 FORMAT_VERSION = len(_SCRIPTS)
 
 
 def migrate(connection: sqlite3.Connection, version: int) -> None:
-    """Each step is one transaction."""
-    for number, script in enumerate(_SCRIPTS[version:], version + 1):
-        connection.executescript(f"BEGIN; {script} PRAGMA user_version = {number};")
-        if script is _FORMAT_3:
+    """All steps are one transaction. Old revisions are converted last, when the tables are as today's code has them."""
+    if scripts := _SCRIPTS[version:]:
+        connection.executescript(f"BEGIN; {''.join(scripts)} PRAGMA user_version = {FORMAT_VERSION};")
+        if _FORMAT_3 in scripts:
             convert_revisions(connection)
             connection.execute(_ONLY_ADDED)
         connection.commit()

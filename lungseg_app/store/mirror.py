@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
-from lungseg_app.errors import InputError
+from lungseg_app.errors import InputError, naming
 from lungseg_app.imaging.files import replacing, split_ending
 from lungseg_app.imaging.labels import read_mask, write_mask
+from lungseg_app.measurements import measure, records_of
 from lungseg_app.store.cases import Case, Cases
 from lungseg_app.store.checked_frames import from_file
 from lungseg_app.store.database import Database
@@ -80,20 +82,27 @@ class Mirror:
         """The revision that the folder holds, once the newest of a case's files has been considered."""
         path = max(files, key=lambda file: file.stat().st_mtime_ns)
         try:
-            mask = read_mask(path, self._cases.image(case), name=f"{FINAL_LABELS / path.name}")
+            return self._reading_of(case, path, mirrored).number
         except InputError as error:
             self._refused[case.id] = signature(files), str(error)
             return mirrored
+
+    def _reading_of(self, case: Case, path: Path, mirrored: int | None) -> Reading:
+        image, name = self._cases.image(case), f"{FINAL_LABELS / path.name}"
+        mask = read_mask(path, image, name=name)
         # A copy has new times, and a killed server may not have noted what it wrote; neither holds anything new.
         digest, replaced = mask.digest(), self._labels.revision(mirrored)
         for known in (self._labels.standing(case).label, replaced):
             if isinstance(known, Reading) and known.holds(digest):
-                return known.number
+                return known
         start = replaced if isinstance(replaced, Reading) and replaced.image_digest == case.digest else None
-        if case.is_clip:
-            mask = from_file(mask, self._labels.mask(case, start) if start else None)
-        submission = Submission(reader=FOLDER, role=FILE, started_from=start.number if start else None)
-        return self._labels.add_reading(case, mask, submission, path).number
+        submission, before = Submission(reader=FOLDER, role=FILE), None
+        if start:
+            before = self._labels.mask(case, start)
+            records = records_of(measure(image, before, None, start.lesions), before, start.lesions)
+            submission = replace(submission, started_from=start.number, lesions=records)
+        with naming(name):
+            return self._labels.add_reading(case, from_file(mask, before) if case.is_clip else mask, submission, path)
 
     def _rewrite(self, case: Case, files: list[Path], final: Reading | None) -> list[Path]:
         """Keep the format that the folder already had. What is replaced is kept, if it is no reading already."""

@@ -6,11 +6,15 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic import TypeAdapter
+
+from lungseg_app.measurements.records import LesionRecord
 from lungseg_app.models.model import NearMiss
 from lungseg_app.store.revisions import Act, Decision, Maker, Proposed, Reading, Revision
 
 # The column ``act`` holds one of these, or a decision's act.
 PROPOSE, READ, EDIT = "propose", "read", "edit"
+_LESIONS = TypeAdapter(tuple[LesionRecord, ...])
 
 
 def from_row(row: sqlite3.Row, earlier: Mapping[int, Any]) -> Revision:
@@ -28,6 +32,7 @@ def from_row(row: sqlite3.Row, earlier: Mapping[int, Any]) -> Revision:
         return Proposed(**place, **found, mask=row["mask"], maker=Maker(**info))
     if row["act"] in (READ, EDIT):
         same = {name: row[name] for name in ("mask", "received", "role", "started_from", "tag", "seconds", "clicks")}
+        same |= {"blind": bool(row["blind"]), "lesions": _LESIONS.validate_json(row["lesions"])}
         proposal = earlier.get(row["proposal"])
         return Reading(**place, **same, reader=row["author"], approves=row["act"] == EDIT, proposal=proposal, info=info)
     reading = earlier[row["reading"]]
@@ -37,6 +42,6 @@ def from_row(row: sqlite3.Row, earlier: Mapping[int, Any]) -> Revision:
 def insertion(case_id: str, image_digest: str, **cells: Any) -> tuple[str, tuple[Any, ...]]:
     """A statement that adds a row and gives its number, and the values for it."""
     cells = {"case_id": case_id, "image_digest": image_digest, "created": time.time(), "tag": "", **cells}
-    cells["info"] = json.dumps(cells.get("info", {}))
+    cells |= {"info": json.dumps(cells.get("info", {})), "lesions": json.dumps(cells.get("lesions", ()))}
     statement = f"INSERT INTO revisions ({', '.join(cells)}) VALUES ({', '.join('?' * len(cells))}) RETURNING number"
     return statement, tuple(cells.values())

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from lungseg_app.measurements.records import LesionRecord
 from lungseg_app.models.model import NearMiss
 
 # MONAI Label's tags for a label and for a proposal.
@@ -13,11 +14,16 @@ FINAL, PROPOSAL = "final", "original"
 CARRIED = "carried"
 # The role of a reading that came as a file, and its readers' names.
 FILE, FOLDER, DICOM_SEG = "file", "folder", "DICOM SEG"
+# The role and the reader of a reading that was made from those of blind readers who agreed.
+CONSENSUS = "consensus"
 
 
 @dataclass(frozen=True)
 class Maker:
-    """A model's version, or the case that a label was ``carried_from`` with that label's revision."""
+    """A model's version, or the case that a label was ``carried_from`` with that label's revision.
+
+    The lesions of the earlier scan that a model was ``prompted_by`` have the fingerprint ``prompts``.
+    """
 
     model: str
     version: int | None = None
@@ -25,6 +31,8 @@ class Maker:
     sensitivity: float | None = None
     carried_from: str | None = None
     label: int | None = None
+    prompted_by: str | None = None
+    prompts: str | None = None
 
     def __str__(self) -> str:
         return f"carried from {self.carried_from}" if self.carried_from else f"{self.model} v{self.version}"
@@ -56,7 +64,7 @@ class Submission:
     """Who gave a reading, and how. ``role`` is empty where an old store did not record it.
 
     ``started_from`` is the revision that the reader had before them, if any. A reviewer's edit ``approves`` itself.
-    Any other reading with a tag of its own is only kept.
+    Any other reading with a tag of its own is only kept. A ``blind`` one is one of several in a reader study.
     """
 
     reader: str
@@ -66,6 +74,8 @@ class Submission:
     approves: bool = False
     seconds: float | None = None
     clicks: int | None = None
+    blind: bool = False
+    lesions: tuple[LesionRecord, ...] = ()
     info: dict[str, Any] = field(default_factory=dict)
 
 
@@ -77,13 +87,20 @@ class Reading(Revision, Submission):
     received: str | None = None
     proposal: Proposed | None = None
 
+    @property
+    def is_personal(self) -> bool:
+        return self.role not in (FILE, CONSENSUS)
+
     def holds(self, mask_digest: str) -> bool:
         """Whether it marks these voxels. A mask's file is named after its digest."""
         return self.mask[:32] == mask_digest[:32]
 
 
 class Act(StrEnum):
-    """``DISCARD`` takes back one reading, where ``WITHDRAW`` leaves the case unread. A ``NOTE`` changes nothing."""
+    """``DISCARD`` takes back one reading, where ``WITHDRAW`` leaves the case unread. A ``NOTE`` changes nothing.
+
+    ``CLOSE`` ends a blind reading that gave no consensus.
+    """
 
     APPROVE = "approve"
     CHOOSE = "choose"
@@ -93,6 +110,7 @@ class Act(StrEnum):
     WITHDRAW = "withdraw"
     DISCARD = "discard"
     NOTE = "note"
+    CLOSE = "close"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from lungseg_app.errors import InputError
+from lungseg_app.errors import InputError, naming
 from lungseg_app.imaging.dicom_seg import read_seg
 from lungseg_app.store.cases import Case, Cases
 from lungseg_app.store.checked_frames import from_file
@@ -47,12 +47,12 @@ class Segmentations:
             return None
         try:
             mask = read_seg(path, self._cases.image(case))
+            with self._mirror.changing(case), naming(path.name):
+                if not is_known():
+                    decided = any(isinstance(revision, Decision) for revision in self._labels.history(case))
+                    late = decided or any(r.tag == FINAL and r.reader != DICOM_SEG for r in readings())
+                    submission = Submission(reader=DICOM_SEG, role=FILE, tag=LATE_TAG if late else FINAL)
+                    self._labels.add_reading(case, from_file(mask, None) if case.is_clip else mask, submission, path)
         except InputError as error:
             return str(error)
-        with self._mirror.changing(case):
-            if not is_known():
-                decided = any(isinstance(revision, Decision) for revision in self._labels.history(case))
-                late = decided or any(r.tag == FINAL and r.reader != DICOM_SEG for r in readings())
-                submission = Submission(reader=DICOM_SEG, role=FILE, tag=LATE_TAG if late else FINAL)
-                self._labels.add_reading(case, from_file(mask, None) if case.is_clip else mask, submission, path)
         return None

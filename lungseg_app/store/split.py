@@ -20,7 +20,7 @@ class Split:
         return {name: bool(held_out) for name, held_out in self._database.run("SELECT * FROM split")}
 
     def add(self, assigned: dict[str, bool]) -> None:
-        self._database.run_many("INSERT INTO split VALUES (?, ?)", list(assigned.items()))
+        self._database.run_many("INSERT OR IGNORE INTO split VALUES (?, ?)", list(assigned.items()))
 
     def perceptual_hash(self, case: Case) -> np.ndarray:
         if rows := self._database.run("SELECT hash FROM perceptual_hashes WHERE image_digest = ?", case.digest):

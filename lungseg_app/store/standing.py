@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property, reduce
 
-from lungseg_app.store.revisions import FILE, FINAL, Act, Decision, Reading, Revision
+from lungseg_app.store.revisions import CONSENSUS, FILE, FINAL, Act, Decision, Reading, Revision
 
 
 class State(StrEnum):
     UNREAD = "unread"
+    IN_STUDY = "in study"
     READ = "read"
+    AGREED = "agreed"
     DISPUTED = "disputed"
     APPROVED = "approved"
     FLAGGED = "flagged"
@@ -23,11 +25,24 @@ class Standing:
     """``succession`` has the readings that have counted since any withdrawal, the latest last.
 
     ``rivals`` dispute that one. ``verdicts`` has, by reading, the approval or the flag that is on it.
+    ``blind`` has each blind reader's latest reading, and ``differences`` says that those gave no consensus.
     """
 
     succession: tuple[Reading, ...] = ()
     rivals: tuple[Reading, ...] = ()
     verdicts: Mapping[int, Decision] = field(default_factory=dict)
+    blind: tuple[Reading, ...] = ()
+    differences: Decision | None = None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the case has yet to be read, or to be read by enough people."""
+        return not (self.succession or self.differences)
+
+    @property
+    def is_outside_study(self) -> bool:
+        """Whether it has a label that blind readers had no part in."""
+        return bool(self.succession) and len(self.blind) < 2
 
     @property
     def leading(self) -> Reading | None:
@@ -58,9 +73,13 @@ class Standing:
 
     @property
     def state(self) -> State:
-        if not self.label:
-            return State.FLAGGED if self.flag else State.UNREAD
-        return State.DISPUTED if self.rivals else State.APPROVED if self.approval else State.READ
+        if self.is_open:
+            return State.IN_STUDY if self.blind else State.UNREAD
+        if self.flag:
+            return State.FLAGGED
+        if self.rivals or not self.label:
+            return State.DISPUTED
+        return State.APPROVED if self.approval else State.AGREED if self.label.role == CONSENSUS else State.READ
 
 
 def standing_of(revisions: Iterable[Revision], before: Standing | None = None) -> Standing:
@@ -75,6 +94,8 @@ def _after(standing: Standing, revision: Revision) -> Standing:
 
 
 def _after_reading(standing: Standing, reading: Reading) -> Standing:
+    if reading.blind:
+        return replace(standing, blind=_in_place_of_own(standing.blind, reading))
     if reading.approves:
         place = {name: getattr(reading, name) for name in ("number", "case_id", "image_digest", "created")}
         return _after_decision(standing, Decision(**place, act=Act.APPROVE, reading=reading, by=reading.reader))
@@ -83,10 +104,18 @@ def _after_reading(standing: Standing, reading: Reading) -> Standing:
     label, flag = standing.label, standing.flag
     if flag and any(reading.holds(flagged.mask) for flagged in (flag.reading, standing.succession[-1])):
         return _with_verdict(standing, flag, reading)
-    overrules = standing.approval and reading.role in ("annotator", FILE)
-    if not label or (not overrules and (reading.started_from == label.number or reading.reader == label.reader)):
+    if label:
+        overrules = (standing.approval or label.role == CONSENSUS) and reading.role in ("annotator", FILE)
+        leads = not overrules and (reading.started_from == label.number or reading.reader == label.reader)
+    else:
+        leads = bool(flag) or standing.is_open
+    if leads:
         return _led_by(standing, reading)
-    return replace(standing, rivals=(*(rival for rival in standing.rivals if rival.reader != reading.reader), reading))
+    return replace(standing, rivals=_in_place_of_own(standing.rivals, reading))
+
+
+def _in_place_of_own(readings: tuple[Reading, ...], reading: Reading) -> tuple[Reading, ...]:
+    return *(other for other in readings if other.reader != reading.reader), reading
 
 
 def _after_decision(standing: Standing, decision: Decision) -> Standing:
@@ -102,7 +131,12 @@ def _after_decision(standing: Standing, decision: Decision) -> Standing:
         case Act.RESTORE:
             return _led_by(standing, reading)
         case Act.WITHDRAW:
-            return replace(standing, succession=(), rivals=())
+            # Readers who have seen one another's masks cannot read it blind again, so their readings stand.
+            if len(standing.blind) > 1:
+                return replace(standing, succession=(), rivals=(), differences=standing.differences or decision)
+            return Standing(verdicts=standing.verdicts)
+        case Act.CLOSE:
+            return replace(standing, differences=decision) if len(standing.blind) > 1 else _led_by(standing, reading)
         case Act.DISCARD:
             succession, rivals = (_without(each, reading) for each in (standing.succession, standing.rivals))
             return replace(standing, succession=succession, rivals=rivals if succession else ())

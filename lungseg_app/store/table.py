@@ -1,9 +1,10 @@
-"""``cases.csv``: what the image files lack."""
+"""``cases.csv``, which holds what the image files lack, and other tables as people save them."""
 
 import csv
 import io
 import math
 import unicodedata
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,55 +27,68 @@ def read_table(folder: Path) -> dict[str, Row]:
     path = folder / NAME
     if not path.is_file():
         return {}
-    try:
-        text = unicodedata.normalize("NFC", path.read_text("utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise InputError(f"{NAME} is not UTF-8 text; save it as 'CSV UTF-8'") from error
-    names, lines = _below_header(text)
     rows: dict[str, Row] = {}
-    for number, cells in lines:
-        if any(cells[len(names) :]):
-            raise InputError(f"{NAME}, line {number}: {len(cells)} cells under {len(names)} column names")
-        columns = {name: cell for name, cell in zip(names, cells, strict=False) if name and cell}
+    for number, columns in rows_of(path.read_bytes(), NAME, "id", ("patient", "phantom", "pixel_mm")):
         if case := columns.pop("id", None):
             patient, phantom = (" ".join(columns.get(name, "").split()) or None for name in ("patient", "phantom"))
             # What a spreadsheet or R writes for a missing value must not make one phantom of many patients.
-            phantom = None if (phantom or "").lower() in _MISSING else phantom
-            row = Row(patient, _pixel_mm(columns.get("pixel_mm"), number), columns, phantom)
+            phantom = None if is_missing(phantom) else phantom
+            pixel_mm = number_in(columns, "pixel_mm", 0.001, 10, f"{NAME}, line {number}")
+            row = Row(patient, pixel_mm, columns, phantom)
             if rows.setdefault(case, row) != row:
                 raise InputError(f"{NAME}, line {number}: id {case} has an earlier row with other values")
     return rows
 
 
-def _below_header(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """The header is the first line with a cell ``id``, whichever separator that takes."""
+def rows_of(content: bytes, name: str, key: str, unique: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each line's number and filled cells. The header is the first line with a cell ``key``."""
+    try:
+        text = unicodedata.normalize("NFC", content.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{name} is not UTF-8 text; save it as 'CSV UTF-8'") from error
+    names, lines = _below_header(text, name, key)
+    if twice := [column for column in (key, *unique) if names.count(column) > 1]:
+        raise InputError(f"{name} has two columns named {twice[0]}")
+    for number, cells in lines:
+        if any(cells[len(names) :]):
+            raise InputError(f"{name}, line {number}: {len(cells)} cells under {len(names)} column names")
+        if filled := {column: cell for column, cell in zip(names, cells, strict=False) if column and cell}:
+            yield number, filled
+
+
+def column_name(cell: str) -> str:
+    return "_".join(cell.lower().replace("-", " ").split())
+
+
+def _below_header(text: str, name: str, key: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    """With whichever separator gives the header most cells."""
     found = []
     for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
         try:
             lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
         except csv.Error as error:
-            raise InputError(f"{NAME}, line {reader.line_num}: {error}") from error
+            raise InputError(f"{name}, line {reader.line_num}: {error}") from error
         for position, (_, cells) in enumerate(lines):
-            names = ["_".join(cell.lower().replace("-", " ").split()) for cell in cells]
-            if "id" in names:
+            if key in (names := list(map(column_name, cells))):
                 found.append((names, [line for line in lines[position + 1 :] if line[1] != cells]))
                 break
     if not found:
-        raise InputError(f"{NAME} has no column named id")
-    names, lines = max(found, key=lambda candidate: len(candidate[0]))
-    if twice := [name for name in ("id", "patient", "phantom", "pixel_mm") if names.count(name) > 1]:
-        raise InputError(f"{NAME} has two columns named {twice[0]}")
-    return names, lines
+        raise InputError(f"{name} has no column named {key}")
+    return max(found, key=lambda candidate: len(candidate[0]))
 
 
-def _pixel_mm(cell: str | None, line: int) -> float | None:
-    if cell is None or cell.lower() in _MISSING:
+def is_missing(cell: str | None) -> bool:
+    return cell is None or cell.lower() in _MISSING
+
+
+def number_in(columns: dict[str, str], name: str, least: float, most: float, where: str) -> float | None:
+    if is_missing(cell := columns.get(name)):
         return None
     try:
-        value = float(cell.replace(",", "."))
+        value = float(columns[name].replace(",", "."))
     except ValueError:
         value = math.nan
-    if not 0.001 <= value <= 10:
-        raise InputError(f"{NAME}, line {line}: pixel_mm is {cell!r}; expected a number from 0.001 to 10, or nothing")
+    if not least <= value <= most:
+        raise InputError(f"{where}: {name} is {cell!r}; expected a number from {least:g} to {most:g}, or nothing")
     return value

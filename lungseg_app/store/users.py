@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from lungseg_app.errors import ConflictError, InputError, NotFoundError
 from lungseg_app.store.database import Database
-from lungseg_app.store.revisions import DICOM_SEG, FOLDER
+from lungseg_app.store.revisions import CONSENSUS, DICOM_SEG, FOLDER
 
 ROLES = ("annotator", "reviewer", "admin")
 
@@ -48,7 +48,7 @@ class Users:
         """Gives the new secret, which cannot be had again."""
         if not re.fullmatch(r"\w[\w .@-]{0,63}", name):
             raise InputError(f"expected a name of up to 64 letters, digits, spaces and . @ - _, got {name!r}")
-        if name in (LOCAL.name, FOLDER, DICOM_SEG):
+        if name in (LOCAL.name, FOLDER, DICOM_SEG, CONSENSUS):
             raise InputError(f"the name {name!r} stands for labels that no user made; choose another")
         if role not in ROLES:
             raise InputError(f"expected the role {', '.join(ROLES)}, got {role!r}")

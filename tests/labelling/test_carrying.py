@@ -15,6 +15,7 @@ from lungseg_app.labelling.carrying import carry
 from lungseg_app.labelling.presegmenting import Presegmenter
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.measurements import measure
+from lungseg_app.measurements.records import LesionRecord
 from lungseg_app.simulators.ct.chest import Chest, Design
 from lungseg_app.simulators.ct.scanner import Protocol
 from tests.support.images import awkward_grid, dice, labelled_folder, noise_ct, phantom, rescanned, shipped
@@ -49,7 +50,9 @@ def test_a_label_follows_a_moved_phantom_onto_another_grid_and_each_nodule_keeps
     lesions, target = measure(source, label), Image(target.voxels.T, grid, target.modality)
     carried = carry(source, label, lesions, target, shipped("wi_unetpp"))
     assert dice(carried.proposal.mask.voxels, truth.voxels.T) > 0.95
-    moved = measure(target, carried.proposal.mask, numbers=carried.numbers)
+    moved = measure(
+        target, carried.proposal.mask, records=[LesionRecord(number, at) for at, number in carried.numbers.items()]
+    )
     assert [(m.number, nearest(after, m)) for m in moved] == [(each.number, nearest(before, each)) for each in lesions]
 
 

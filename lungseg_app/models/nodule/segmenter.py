@@ -1,6 +1,6 @@
 """The CT model: anatomy, finder, then WI-U-Net++ on each candidate."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, ClassVar, cast
 
@@ -8,7 +8,7 @@ import numpy as np
 from torch import nn
 
 from lungseg_app.imaging import Image, Mask, Modality
-from lungseg_app.imaging.components import Window, block, middle, size, start, whole, widened
+from lungseg_app.imaging.components import Window, middle, size, whole, widened
 from lungseg_app.models import prompts
 from lungseg_app.models.compiled import ANY
 from lungseg_app.models.examples import Example, Group
@@ -94,9 +94,9 @@ class NoduleSegmenter(Segmenter):
 
     def _lesion(self, image: Image, prompt: Prompt, before: Patch | None) -> Patch:
         axial, scan = axial_scan(image)
-        turned = before and Patch(_moved(before.window, axial.turn_point), axial.turn(before.values))
+        turned = before and Patch(axial.turn_window(before.window), axial.turn(before.values))
         lesion = self.outliner.outline(scan, prompt.mapped(axial.turn_point), turned).mask
-        window = _moved(lesion.window, axial.turn_point_back)
+        window = axial.turn_window_back(lesion.window)
         values = np.zeros(size(window), bool)
         axial.turn(values)[...] = lesion.values
         return Patch(window, values)
@@ -145,8 +145,3 @@ class NoduleSegmenter(Segmenter):
         centre = axial.turn_point(np.array(point)) if point else middle(whole(scan.voxels.shape))
         region = Region(centre, self.settings["finder"]["step_mm"] / scan.spacing, (FEATURE_VOXELS,) * 3)
         return pooled(cast(FinderNetwork, self.networks["finder"].module).encode, finder_input(scan, region))
-
-
-def _moved(window: Window, move: Callable[[np.ndarray], np.ndarray]) -> Window:
-    low, high = np.sort([move(start(window)), move(start(window) + size(window) - 1)], axis=0)
-    return block(low, high - low + 1)

@@ -214,7 +214,7 @@ class Session extends EventTarget {
     this.measuring = true;
     while (this.labelmap && !this.state.lesions) {
       const { state } = this;
-      const answer = await this.post('click', this.shown).catch(() => null);
+      const answer = await this.post('measure', this.shown).catch(() => null);
       if (answer) Object.assign(state, { lesions: answer.lesions, possible: answer.possible });
       this.outOfDate = !answer;
       this.changed();

@@ -2,10 +2,12 @@
 
 from typing import Annotated, Any
 
-from fastapi import Depends, Request
+import numpy as np
+from fastapi import Depends, Request, Response
 from pydantic import TypeAdapter
 
 from lungseg_app.errors import ForbiddenError
+from lungseg_app.formats.report import jpeg
 from lungseg_app.server.services import Services
 from lungseg_app.store.cases import Case
 from lungseg_app.store.users import User
@@ -49,6 +51,10 @@ def _study(app: App, study: str) -> Case:
 
 Study = Annotated[Case, Depends(_study)]
 _OBJECT = TypeAdapter(dict[str, Any])
+
+
+def as_picture(pixels: np.ndarray) -> Response:
+    return Response(jpeg(pixels), media_type="image/jpeg", headers={"Cache-Control": "no-store"})
 
 
 def json_object(text: str) -> dict[str, Any]:

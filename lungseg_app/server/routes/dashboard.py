@@ -5,13 +5,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Response
-from fastapi.responses import FileResponse, HTMLResponse, JSONResponse
+from fastapi.responses import FileResponse, JSONResponse
 
 from lungseg_app.errors import NotFoundError
-from lungseg_app.formats import report
 from lungseg_app.imaging import Modality
 from lungseg_app.labelling import summary
-from lungseg_app.labelling.results import result_of
 from lungseg_app.labelling.strategies import DEFAULT
 from lungseg_app.labelling.thumbnails import thumbnail_of
 from lungseg_app.server.routes import App, Caller
@@ -59,11 +57,6 @@ def thumbnail(app: App, image: str) -> Response:
     with _drawing:
         picture = thumbnail_of(app.workspace, app.workspace.cases.get(image))
     return Response(picture, media_type="image/jpeg", headers={"Cache-Control": "no-store"})
-
-
-@router.get("/report")
-def case_report(app: App, image: str) -> HTMLResponse:
-    return HTMLResponse("".join(report.page(image, [result_of(app.workspace, app.workspace.cases.get(image))])))
 
 
 @router.post("/dashboard/next")

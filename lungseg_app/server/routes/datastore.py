@@ -61,8 +61,8 @@ def image_info(app: App, user: Caller, image: str) -> dict[str, Any]:
     """On the server's own machine, Slicer opens ``path`` and saves itself the download."""
     workspace, info = app.workspace, app.datastore().get_image_info(image)
     case = workspace.cases.get(image)
-    standing, holders = workspace.labels.standing(case), workspace.handouts.holders().get(case.id, {})
-    info |= {"state": standing.state, "described": described(standing), "held_by": sorted(holders.keys() - {user.name})}
+    standing, holders = workspace.labels.standing(case), workspace.other_holders(case, user.name)
+    info |= {"state": standing.state, "described": described(standing), "held_by": holders}
     return info | {"path": str(workspace.cases.canonical_file(case))} if user is LOCAL else info
 
 
@@ -96,7 +96,7 @@ def download_label(app: App, user: Caller, label: str, tag: str = FINAL, revisio
     record = workspace.labels.record(case)
     if revision is None and tag == FINAL and record.standing.flag and not user.has("reviewer"):
         raise NotFoundError(f"case {case.id!r} has no label that counts: {described(record.standing)}")
-    sent = tagged(record, case, tag) if revision is None else workspace.labels.numbered(case, revision)
+    sent = tagged(record, case, tag) if revision is None else workspace.labels.numbered(case, revision, user.name)
     file = workspace.labels.file_on_grid(case, sent)
     workspace.handouts.note_mask(case, user.name, sent.number)
     return FileResponse(file, filename=f"{Path(case.download_name).stem}-{sent.number}.nrrd")
@@ -109,8 +109,8 @@ def withdraw_label(app: App, user: Reviewer, id: str, tag: str) -> dict[str, str
 
 
 @router.get("/label/history")
-def label_history(app: App, label: str) -> dict[str, Any]:
-    return history(app.workspace, app.workspace.cases.get(label))
+def label_history(app: App, user: Caller, label: str) -> dict[str, Any]:
+    return history(app.workspace, app.workspace.cases.get(label), user.name)
 
 
 @router.post("/label/restore")

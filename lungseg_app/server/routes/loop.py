@@ -8,7 +8,8 @@ from lungseg_app.labelling.notices import described
 from lungseg_app.server.params import NextParams
 from lungseg_app.server.routes import App, Caller
 from lungseg_app.server.routes.datastore import image_info
-from lungseg_app.store.labels import Record
+from lungseg_app.store.reader_study import ReaderStudy
+from lungseg_app.store.record import Record
 
 router = APIRouter()
 
@@ -29,12 +30,14 @@ def next_sample(app: App, user: Caller, strategy: str, params: NextParams | None
     if info["path"]:
         app.workspace.handouts.note_image(case, user.name)
     # Slicer shows nothing of this reply but the name that it gives the volume, which it takes from PatientID.
-    if notice := _notice(app.workspace.labels.record(case)):
+    if notice := _notice(app.workspace.labels.record(case), app.workspace.labels.study):
         info["PatientID"] = f"{case.id} ({notice})"
     return info
 
 
-def _notice(record: Record) -> str | None:
-    if record.standing.leading:
+def _notice(record: Record, study: ReaderStudy) -> str | None:
+    if not record.standing.is_open:
         return described(record.standing)
+    if words := ["blind reading"] * record.is_blind + ["without the model"] * study.without_model:
+        return ", ".join(words)
     return str(record.proposal.maker) if record.proposal and record.proposal.maker.carried_from else None

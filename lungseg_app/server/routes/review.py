@@ -6,10 +6,10 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
 from lungseg_app.errors import InputError
-from lungseg_app.formats.report import jpeg
 from lungseg_app.labelling import comparison
+from lungseg_app.labelling.adjudication import MAX_LESIONS, Adjudication, contenders
 from lungseg_app.labelling.history import history
-from lungseg_app.server.routes import App, Caller, Reviewer, Study
+from lungseg_app.server.routes import App, Caller, Reviewer, Study, as_picture
 from lungseg_app.store.revisions import Act
 
 router = APIRouter(prefix="/review/{study}")
@@ -24,27 +24,59 @@ class Decided(BaseModel):
     comment: str = Field("", max_length=2000)
 
 
+class Settled(BaseModel):
+    """A choice for each lesion. A ``draft`` is only kept, for the reviewer to edit."""
+
+    choices: list[int] = Field(max_length=MAX_LESIONS)
+    seen: int
+    draft: bool = False
+
+
 @router.get("")
 def review(app: App, user: Caller, case: Study) -> dict[str, Any]:
-    facts = {"id": case.id, "clip": case.is_clip, "reviewer": user.has("reviewer")}
-    return facts | {"seen": app.workspace.labels.record(case).last_change} | history(app.workspace, case)
+    record = app.workspace.labels.record(case, user.name)
+    return {
+        **{"id": case.id, "clip": case.is_clip, "reviewer": user.has("reviewer"), "seen": record.last_change},
+        **{"readers": len(contenders(record.standing)), "locked": app.workspace.labels.study.locked},
+        **history(app.workspace, case, user.name),
+    }
 
 
 @router.get("/differences")
-def differences(app: App, case: Study, revision: Annotated[list[int], Query(min_length=1, max_length=2)]) -> Any:
-    return comparison.differences(app.workspace, case, revision)
+def differences(
+    app: App, user: Caller, case: Study, revision: Annotated[list[int], Query(min_length=1, max_length=2)]
+) -> Any:
+    masks = comparison.masks_of(app.workspace, case, revision, user.name)
+    return comparison.differences(app.workspace.cases.image(case), masks)
 
 
 @router.get("/picture")
 def picture(
     app: App,
+    user: Caller,
     case: Study,
     revision: int,
     section: int | None = None,
     around: Annotated[list[int] | None, Query(max_length=2)] = None,
 ) -> Response:
-    content = jpeg(comparison.picture(app.workspace, case, revision, section, around or ()))
-    return Response(content, media_type="image/jpeg", headers={"Cache-Control": "no-store"})
+    mask, *others = comparison.masks_of(app.workspace, case, [revision, *(around or ())], user.name)
+    return as_picture(comparison.picture(app.workspace.cases.image(case), mask, section, others))
+
+
+@router.get("/lesions")
+def lesions(app: App, _: Reviewer, case: Study) -> dict[str, Any]:
+    return Adjudication(app.workspace, case).overview()
+
+
+@router.get("/outlines")
+def outlines(app: App, _: Reviewer, case: Study, position: int, section: int, choice: int) -> Response:
+    return as_picture(Adjudication(app.workspace, case).picture(position, section, choice))
+
+
+@router.post("/settle")
+def settle(app: App, user: Reviewer, case: Study, settled: Settled) -> dict[str, int]:
+    receipt = Adjudication(app.workspace, case).settle(settled.choices, settled.seen, user, settled.draft)
+    return {"revision": receipt.reading.number}
 
 
 @router.post("/decide")

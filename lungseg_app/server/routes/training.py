@@ -7,12 +7,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 
 from lungseg_app.errors import NotFoundError
-from lungseg_app.formats.report import jpeg
 from lungseg_app.labelling import proof
 from lungseg_app.labelling.new_labels import AUTOMATIC
 from lungseg_app.models import catalogue
 from lungseg_app.server.params import TrainParams
-from lungseg_app.server.routes import Admin, App
+from lungseg_app.server.routes import Admin, App, as_picture
 from lungseg_app.store import training_status
 from lungseg_app.store.training_status import Status
 
@@ -81,5 +80,4 @@ def changes(app: App, model: str, version: int) -> dict[str, Any]:
 
 @router.get("/versions/{model}/{version}/picture")
 def change_picture(app: App, model: str, version: int, image: str) -> Response:
-    content = jpeg(proof.picture(app.workspace, catalogue.kind_named(model).name, version, image))
-    return Response(content, media_type="image/jpeg", headers={"Cache-Control": "no-store"})
+    return as_picture(proof.picture(app.workspace, catalogue.kind_named(model).name, version, image))

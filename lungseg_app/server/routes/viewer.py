@@ -1,42 +1,28 @@
-"""What the OHIF mode calls. The browser always sends the mask that it shows, and says what that started from.
-
-Masks travel as runs, and points as [i, j, k], both on the image as the screen lays it out.
-"""
+"""What the OHIF mode calls. The browser always sends the mask that it shows, and says what that started from."""
 
 from dataclasses import replace
 from functools import reduce
 from typing import Any
 
-import numpy as np
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
-from lungseg_app.formats import report
-from lungseg_app.imaging import Mask, Modality
-from lungseg_app.imaging.orientation import Axial
-from lungseg_app.imaging.runs import from_runs, to_runs
+from lungseg_app.errors import NotFoundError
+from lungseg_app.formats.overlay import close_up
+from lungseg_app.imaging import Modality
 from lungseg_app.labelling.notices import described, names
 from lungseg_app.labelling.strategies import DEFAULT
-from lungseg_app.labelling.workspace import Workspace
-from lungseg_app.measurements import Lesion
+from lungseg_app.measurements import MAX_DESCRIBED
+from lungseg_app.measurements.records import LesionRecord
 from lungseg_app.models.correction import correct, without_lesion
-from lungseg_app.models.prompts import Prompt, check_prompt
-from lungseg_app.server.params import ClickParams, FrameParams, InferParams, NextParams
-from lungseg_app.server.routes import App, Caller, Study, require
+from lungseg_app.server.params import InferParams, NextParams
+from lungseg_app.server.routes import App, Caller, Study, as_picture, require
+from lungseg_app.server.screen import Clicked, Screen, Shown
 from lungseg_app.store.cases import Case
-from lungseg_app.store.revisions import Proposed, Reading, Submission
+from lungseg_app.store.revisions import Submission
 from lungseg_app.store.users import User
 
 router = APIRouter(prefix="/viewer")
-
-
-class Shown(FrameParams):
-    runs: list[int]
-    started_from: int | None
-
-
-class Clicked(Shown, ClickParams):
-    pass
 
 
 class Submitted(Shown):
@@ -49,59 +35,19 @@ class Opened(BaseModel):
     revision: int | None = None
 
 
-class _Screen:
-    """Between a case's own grid and the browser's."""
-
-    def __init__(self, workspace: Workspace, case: Case) -> None:
-        self._workspace, self._case, self.image = workspace, case, workspace.cases.image(case)
-        self._layout = Axial.on_screen(self.image)
-        self.geometry = self._layout.turn_image(self.image).geometry
-
-    def mask(self, shown: Shown) -> Mask:
-        voxels = self._layout.turn_back(from_runs(shown.runs, self.geometry).voxels)
-        return Mask(np.ascontiguousarray(voxels), self.image.geometry)
-
-    def prompt(self, clicked: Clicked) -> Prompt:
-        check_prompt(prompt := clicked.prompt(self.geometry), self.geometry)
-        return prompt.mapped(self._layout.turn_point_back)
-
-    def start(self, number: int | None) -> Proposed | Reading | None:
-        return self._workspace.labels.numbered(self._case, number) if number else None
-
-    def reply(self, mask: Mask, start: Proposed | Reading | None) -> dict[str, Any]:
-        proposals, runs = self._workspace.proposals, to_runs(Mask(self._layout.turn(mask.voxels), self.geometry))
-        return {
-            "runs": runs,
-            "lesions": list(map(self._listed, proposals.lesions(self._case, replace(mask, frames=None), start))),
-            "possible": list(map(self._listed, proposals.possible(self._case, mask, start))),
-        }
-
-    def _listed(self, lesion: Lesion) -> dict[str, Any]:
-        at, row = self._layout.turn_point(np.array([lesion.k, lesion.j, lesion.i]))[::-1].tolist(), lesion.row()
-        return row | {"at": at, "described": report.described(row)}
-
-    def revision(self, revision: Proposed | Reading) -> dict[str, Any]:
-        """To start from."""
-        mask, is_read = self._workspace.labels.mask(self._case, revision), isinstance(revision, Reading)
-        return self.reply(mask, revision) | {
-            "revision": revision.number,
-            "checked": mask.labelled_frames if is_read and self._case.is_clip else (),
-            "origin": f"Reading of {revision.reader}"
-            if isinstance(revision, Reading)
-            else f"Proposal: {revision.maker}",
-            "read": is_read,
-        }
+class Segmented(InferParams):
+    records: list[LesionRecord] = Field([], max_length=MAX_DESCRIBED)
 
 
 def _standing(app: App, case: Case, user: User) -> dict[str, Any]:
-    record, holders = app.workspace.labels.record(case), app.workspace.handouts.holders().get(case.id, {})
-    standing = record.standing
+    record = app.workspace.labels.record(case, user.name)
     return {
-        "state": standing.state,
-        "described": described(standing),
-        "reading": standing.opens_with and standing.opens_with.number,
+        "state": record.standing.state,
+        "described": described(record.standing),
+        "blind": record.is_blind,
+        "reading": record.opens_with and record.opens_with.number,
         "seen": record.last_change,
-        "held_by": names(name for name in holders if name != user.name),
+        "held_by": names(app.workspace.other_holders(case, user.name)),
     }
 
 
@@ -111,9 +57,11 @@ def next_study(
     """Or why there is none."""
     if case := app.case_queue.next_case(strategy, user.name, other_than, modality):
         return {"study": case.study_uid}
+    study, message = app.workspace.labels.study, "No other case is waiting." if other_than else "No case is waiting."
     if held := app.case_queue.held_by_others(strategy, user.name, modality):
-        return {"study": None, "message": f"Every other case is with {names(sorted(set().union(*held.values())))}."}
-    return {"study": None, "message": "No other case is waiting." if other_than else "No case is waiting."}
+        holders = "other readers" if study.readers > 1 else names(sorted(set().union(*held.values())))
+        message = f"Every other case is with {holders}."
+    return {"study": None, "message": "The study is locked." if study.locked else message}
 
 
 @router.post("/{study}/next")
@@ -124,13 +72,14 @@ def next_case(app: App, user: Caller, case: Study, params: NextParams, review: b
 @router.post("/{study}/open")
 def open_case(app: App, user: Caller, case: Study, opened: Opened) -> dict[str, Any]:
     """Holds the case. ``start`` is the revision that was asked for, or else the case's reading if it has one."""
-    workspace, screen = app.workspace, _Screen(app.workspace, case)
-    standing = _standing(app, case, user)
+    workspace, screen = app.workspace, Screen(app.workspace, case, user.name)
+    standing, study = _standing(app, case, user), workspace.labels.study
     start = screen.start(opened.revision or standing["reading"])
     workspace.handouts.hold(case, user.name)
     return {
         **{"id": case.id, "name": case.modality.label, "clip": case.is_clip, "reviewer": user.has("reviewer")},
-        **{"unit": screen.geometry.unit, "pixel": screen.geometry.voxel_size[2]},
+        **{"unit": screen.geometry.unit, "pixel": screen.geometry.voxel_size[2], "locked": study.locked},
+        **{"attributes": study.attributes_for(case.modality), "without_model": study.without_model},
         **{"standing": standing, "start": start and screen.revision(start)},
     }
 
@@ -140,40 +89,62 @@ def standing(app: App, user: Caller, case: Study) -> dict[str, Any]:
     return _standing(app, case, user)
 
 
+@router.get("/{study}/earlier")
+def earlier(app: App, case: Study, lesion: int) -> Response:
+    """The lesion in the last of the patient's scans that showed it."""
+    baseline = app.workspace.follow_up.baseline(case)
+    if not (track := next((each for each in (baseline.tracks if baseline else ()) if each.number == lesion), None)):
+        raise NotFoundError(f"no scan before {case.id!r} has a lesion {lesion}")
+    return as_picture(close_up(*app.workspace.follow_up.earlier(track))[1])
+
+
 @router.post("/{study}/segment")
-def segment(app: App, case: Study, params: InferParams) -> dict[str, Any]:
-    return _Screen(app.workspace, case).revision(app.workspace.proposals.make(case, sensitivity=params.sensitivity))
+def segment(app: App, user: Caller, case: Study, params: Segmented) -> dict[str, Any]:
+    """Lesions that are proposed again keep their ``records``."""
+    screen = Screen(app.workspace, case, user.name)
+    records = screen.checked(params.records)
+    return screen.revision(app.workspace.proposals.make(case, sensitivity=params.sensitivity), records)
+
+
+@router.post("/{study}/measure")
+def measure(app: App, user: Caller, case: Study, shown: Shown) -> dict[str, Any]:
+    screen = Screen(app.workspace, case, user.name)
+    return screen.edited(screen.mask(shown), shown)
 
 
 @router.post("/{study}/click")
-def click(app: App, case: Study, clicked: Clicked) -> dict[str, Any]:
-    """Without clicks this only measures."""
-    screen, model = _Screen(app.workspace, case), app.workspace.models.suited_to(case.modality).segmenter
+def click(app: App, user: Caller, case: Study, clicked: Clicked) -> dict[str, Any]:
+    app.workspace.proposals.check_allowed()
+    screen, model = Screen(app.workspace, case, user.name), app.workspace.models.suited_to(case.modality).segmenter
     mask = correct(
         model, screen.image, screen.mask(clicked), screen.prompt(clicked), checked=clicked.frames(case) or ()
     )
-    return screen.reply(mask, screen.start(clicked.started_from))
+    return screen.edited(mask, clicked)
 
 
 @router.post("/{study}/delete")
-def delete(app: App, case: Study, clicked: Clicked) -> dict[str, Any]:
+def delete(app: App, user: Caller, case: Study, clicked: Clicked) -> dict[str, Any]:
     """The whole lesion at each ``background`` point."""
-    screen = _Screen(app.workspace, case)
-    mask = reduce(without_lesion, screen.prompt(clicked).outside, screen.mask(clicked))
-    return screen.reply(mask, screen.start(clicked.started_from))
+    screen = Screen(app.workspace, case, user.name)
+    return screen.edited(reduce(without_lesion, screen.prompt(clicked).outside, screen.mask(clicked)), clicked)
 
 
 @router.post("/{study}/submit")
 def submit(app: App, user: Caller, case: Study, shown: Submitted) -> dict[str, Any]:
     """With ``approve``, it is a reviewer's edit."""
     require(user, "reviewer" if shown.approve else "annotator")
-    mask = replace(_Screen(app.workspace, case).mask(shown), frames=shown.frames(case))
-    effort = shown.model_dump(include={"started_from", "seconds", "clicks"})
-    receipt = app.workspace.submit(
-        case, mask, Submission(reader=user.name, role=user.role, approves=shown.approve, **effort)
+    screen, effort = (
+        Screen(app.workspace, case, user.name),
+        shown.model_dump(include={"started_from", "seconds", "clicks"}),
     )
-    facts = {"revision": receipt.reading.number, "counts": receipt.counts, "message": receipt.message}
-    return facts | {"standing": _standing(app, case, user)}
+    submission = Submission(
+        reader=user.name, role=user.role, approves=shown.approve, lesions=screen.records(shown), **effort
+    )
+    receipt = app.workspace.submit(case, replace(screen.mask(shown), frames=shown.frames(case)), submission)
+    return {
+        **{"revision": receipt.reading.number, "counts": receipt.counts, "blind": receipt.reading.blind},
+        **{"message": receipt.message, "standing": _standing(app, case, user)},
+    }
 
 
 @router.post("/{study}/skip")
