@@ -6,8 +6,8 @@ export default [
     files: ['lungseg_app/server/**/*.js'],
     languageOptions: {
       globals: readOnly(
-        'window document fetch performance AbortController Event EventTarget URLSearchParams setTimeout clearTimeout ' +
-          'cornerstone cornerstoneTools',
+        'window document fetch performance AbortController Event EventTarget FormData URLSearchParams ' +
+          'setTimeout clearTimeout cornerstone cornerstoneTools',
       ),
     },
     rules: {

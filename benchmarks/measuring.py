@@ -84,7 +84,8 @@ def responses(image: Image, proposal: Mask) -> Iterator[tuple[str, float]]:
 
     def measured(voxels: np.ndarray) -> tuple[float, ct.Figures]:
         inner = bounds(voxels)
-        return ct.describe(image, block(start(around) + start(inner), size(inner)), voxels[inner])
+        lesion = block(start(around) + start(inner), size(inner)), voxels[inner]
+        return ct.volume_of(image, *lesion), ct.describe(image, *lesion)
 
     for window, part in parts(proposal.voxels):
         around = widened(window, 3, proposal.voxels.shape)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from lungseg_app.formats import truth
 from lungseg_app.labelling.notices import counted
 from lungseg_app.labelling.queue import severity
 from lungseg_app.labelling.workspace import Workspace
@@ -39,9 +38,6 @@ def study_summary(workspace: Workspace, records: Sequence[tuple[Case, Record]]) 
             {"id": case.id, "study": case.study_uid, "dice": severity(each)[0], "lesions": -severity(each)[1]}
             for case, each in sorted(unsettled, key=lambda entry: severity(entry[1]))[:MAX_DISPUTES]
         ],
-        "followed": len(workspace.cases.timelines.scans),
-        "has_truth": (workspace.database.studies / truth.NAME).is_file(),
-        "phantoms": len({case.source.row.phantom for case, _ in records} - {None}),
     }
 
 

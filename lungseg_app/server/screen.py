@@ -12,6 +12,7 @@ from lungseg_app.formats import report
 from lungseg_app.imaging import Mask
 from lungseg_app.imaging.orientation import Axial
 from lungseg_app.imaging.runs import from_runs, to_runs
+from lungseg_app.labelling.adjudication import DRAFT
 from lungseg_app.labelling.courses import change_of, missing_from
 from lungseg_app.labelling.follow_up import Baseline
 from lungseg_app.labelling.workspace import Workspace
@@ -33,6 +34,12 @@ class Shown(FrameParams):
 
 class Clicked(Shown, ClickParams):
     pass
+
+
+def _origin(revision: Proposed | Reading) -> str:
+    if isinstance(revision, Proposed):
+        return f"Proposal: {revision.maker}"
+    return f"{'Unapproved choices' if revision.tag == DRAFT else 'Reading'} of {revision.reader}"
 
 
 class Screen:
@@ -69,14 +76,12 @@ class Screen:
 
     def revision(self, revision: Proposed | Reading, records: Sequence[LesionRecord] = ()) -> dict[str, Any]:
         """To start from, with its own records unless the reader brings some."""
-        mask, is_read = self._workspace.labels.mask(self._case, revision), isinstance(revision, Reading)
+        mask, reading = self._workspace.labels.mask(self._case, revision), isinstance(revision, Reading) and revision
         return self._reply(mask, revision, records or self._workspace.lesions.records(self._case, revision)) | {
             "revision": revision.number,
-            "checked": mask.labelled_frames if is_read and self._case.is_clip else (),
-            "origin": f"Reading of {revision.reader}"
-            if isinstance(revision, Reading)
-            else f"Proposal: {revision.maker}",
-            "read": is_read,
+            "checked": mask.labelled_frames if reading and self._case.is_clip else (),
+            "origin": _origin(revision),
+            "read": bool(reading and reading.tag != DRAFT),
         }
 
     def _reply(self, mask: Mask, start: Proposed | Reading | None, records: Sequence[LesionRecord]) -> dict[str, Any]:

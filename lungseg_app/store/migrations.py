@@ -190,7 +190,7 @@ FORMAT_VERSION = len(_SCRIPTS)
 def migrate(connection: sqlite3.Connection, version: int) -> None:
     """All steps are one transaction. Old revisions are converted last, when the tables are as today's code has them."""
     if scripts := _SCRIPTS[version:]:
-        connection.executescript(f"BEGIN; {''.join(scripts)} PRAGMA user_version = {FORMAT_VERSION};")
+        connection.executescript(f"BEGIN; {''.join(scripts)} PRAGMA user_version = {len(_SCRIPTS)};")
         if _FORMAT_3 in scripts:
             convert_revisions(connection)
             connection.execute(_ONLY_ADDED)

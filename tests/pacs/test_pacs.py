@@ -170,7 +170,7 @@ def test_nothing_is_sent_unless_the_admin_names_its_state_and_nothing_twice(pacs
         reading = submit(workspace, case.id, mask)
     monkeypatch.setenv(address.FOLDER, str(tmp_path))
     status, _, error = lungseg("serve", f"{pacs.url}/dicom-web", "--folder", tmp_path, "--send", "flagged")
-    assert status == 1 and "any of read,disputed,approved, got 'flagged'" in error
+    assert status == 1 and "any of read,agreed,disputed,approved, got 'flagged'" in error
 
 
 def test_a_label_made_while_the_pacs_is_down_is_kept_and_sent_later_once(pacs, tmp_path, monkeypatch):

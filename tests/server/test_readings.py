@@ -1,6 +1,5 @@
 """Whose label counts, and which frames, through the requests that Slicer and scripts send."""
 
-import json
 import shutil
 from dataclasses import replace
 from itertools import count
@@ -8,13 +7,13 @@ from itertools import count
 import numpy as np
 import pytest
 
-from lungseg_app.imaging import Mask
 from lungseg_app.imaging.files import read_image, write_image
 from lungseg_app.imaging.labels import read_mask, write_mask
 from lungseg_app.models.weights import SHIPPED
 from lungseg_app.store.users import Users
 from tests.support.images import SAMPLES, frames_image, labelled_folder, phantom, sonogram
 from tests.support.labels import opened
+from tests.support.reader import Reader
 from tests.support.server import plugin, serving
 
 IN_LESION = [172, 69]
@@ -29,42 +28,6 @@ def server(tmp_path_factory):
     with serving(folder) as running:
         running.secrets = secrets
         yield running
-
-
-class Reader:
-    """At one case, with the Slicer plugin's own client."""
-
-    def __init__(self, server, name, case, scratch):
-        self.server, self.case, self.scratch, self._prefix = server, case, scratch, f"/u/{server.secrets[name]}"
-        self.client = plugin.MONAILabelClient(server.url + self._prefix, str(scratch), "user-xyz")
-        self.image = read_image(server.studies / f"{case}.nrrd")
-
-    def call(self, method, path, **query):
-        return self.server.call(method, self._prefix + path, params={"image": self.case, "label": self.case} | query)
-
-    def infer(self, model="auto", sent=None, **params):
-        file, self.reply = self.client.infer(model, self.case, params, None if sent is None else self._written(sent))
-        return read_mask(self.scratch / file, self.image).voxels
-
-    def _written(self, mask):
-        write_mask(mask if isinstance(mask, Mask) else Mask(mask, self.image.geometry), self.scratch / "mask.nrrd")
-        return str(self.scratch / "mask.nrrd")
-
-    def submit(self, mask, tag="", **params):
-        return self.client.save_label(self.case, self._written(mask), tag, params)
-
-    def download(self, **query):
-        reply = self.call("GET", "/datastore/label", **query)
-        (self.scratch / "label.nrrd").write_bytes(reply.content)
-        return read_mask(self.scratch / "label.nrrd", self.image) if reply.ok else None
-
-    def note(self, tag, status, comment=""):
-        notes = json.dumps({"segmentationMeta": {"status": status, "comment": comment}})
-        path = f"{self._prefix}/datastore/updatelabelinfo?label={self.case}&tag={tag}"
-        return self.server.call("PUT", path, data={"params": notes})
-
-    def history(self):
-        return self.call("GET", "/datastore/label/history").json()
 
 
 @pytest.fixture

@@ -51,7 +51,7 @@ def test_the_same_label_counts_with_the_same_frames_and_reader(migrated):
         mirrored = [read_mask(file, workspace.cases.image(case)).digest() for file in files]
         assert mirrored == ([mask.digest()] if mask else [])
     states = {workspace.labels.standing(case).state for case in expected}
-    assert states == set(State) - {State.DISPUTED} and not workspace.problems()
+    assert states == {State.UNREAD, State.READ, State.APPROVED, State.FLAGGED} and not workspace.problems()
 
 
 def test_every_revision_keeps_its_number_its_mask_and_its_tag(migrated):

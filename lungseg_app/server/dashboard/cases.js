@@ -9,6 +9,11 @@ let offset = 0;
 export const inViewer = (study, more = {}) =>
   `/ohif/lung?${new URLSearchParams({ StudyInstanceUIDs: study, ...more })}`;
 
+export function readingsOf(study) {
+  const edit = (number) => (window.location.href = inViewer(study, { revision: number }));
+  return showReadings(study, { edit, decided: () => window.dispatchEvent(new Event('stale')) });
+}
+
 export function turnPage(by) {
   offset = by ? Math.max(0, offset + by * PAGE) : 0;
 }
@@ -28,9 +33,7 @@ function card({ id, modality, state, described, study, fetched, revision }) {
   const src = `/dashboard/thumbnail?${new URLSearchParams({ image: id, revision })}`;
   const picture = element('img', [], fetched ? { src, alt: '', loading: 'lazy' } : { alt: 'Still in the PACS' });
   const link = element('a', [picture, id], { href: inViewer(study), title: id });
-  const edit = (number) => (window.location.href = inViewer(study, { revision: number }));
-  const decided = () => window.dispatchEvent(new Event('stale'));
-  const history = button(state === 'disputed' ? 'Compare' : 'History', () => showReadings(study, { edit, decided }));
+  const history = button(state === 'disputed' ? 'Compare' : 'History', () => readingsOf(study));
   const report = element('a', 'Report', { href: `/report?${new URLSearchParams({ image: id })}` });
   const more = element('div', [history, report], { className: 'bar' });
   return element('li', [link, note(`${modality}, ${described}`), more], { className: state });

@@ -5,6 +5,7 @@ import { effort } from './effort.js';
 import { agreement, model, training } from './models.js';
 import { $, acting, element, note, say, show, table } from './page.js';
 import { SILENT, SLOW, call } from './server.js';
+import { showStudy } from './study.js';
 
 let savedAfter, newest;
 
@@ -48,6 +49,7 @@ async function refresh() {
   show('#effort', state.effort, effort);
   show('#progress', state.progress, progress);
   show('#annotators', state.annotators, annotators);
+  showStudy(state.study, state.role);
   show('#training', { run: state.training, admin }, training);
   const models = state.models.toReversed();
   show('#models', [models, admin, busy], () => models.map((each) => model(each, admin, busy, explainAndShow)));

@@ -1,4 +1,5 @@
 // A dialog with a case's readings: two side by side, a reviewer's decisions on them, and every step so far.
+import { adjudication } from './adjudication.js';
 import { comparison, pictureOf } from './comparison.js';
 import { element, note, table, when } from './page.js';
 import { SLOW, call } from './server.js';
@@ -26,7 +27,7 @@ function masksOf(steps) {
 function firstPair(masks) {
   const label = masks.find(({ state }) => state === 'current' || state === 'flagged') ?? masks[0];
   const other =
-    masks.find(({ state }) => state === 'disputing') ??
+    masks.find((mask) => mask.state === 'disputing' && mask !== label) ??
     masks.find(({ revision }) => revision === label.started_from) ??
     masks.find((mask) => mask !== label);
   return [label, other].filter(Boolean).map(({ revision }) => revision);
@@ -58,17 +59,20 @@ export async function showReadings(study, { edit, decided, flagging = false }) {
   const failed = (error) => {
     alert.textContent = error.message;
   };
+  let byLesion;
 
   async function draw() {
     const found = await call('GET', `/review/${study}`, { seconds: SLOW });
-    const { id, clip, reviewer, seen, state, described, revisions, agreement } = found;
+    const { id, clip, seen, state, described, revisions, agreement, readers } = found;
+    const reviewer = found.reviewer && !found.locked;
+    const again = () => Promise.all([draw(), decided()]).catch(failed);
     const decide = (label, act, { revision }, className = '') => {
       const onclick = async (event) => {
         if (event.detail > 1) return;
         alert.textContent = '';
         const body = { act, reading: revision, seen, comment: comment.value };
         await call('POST', `/review/${study}/decide`, { body }).then(() => (comment.value = ''), failed);
-        await Promise.all([draw(), decided()]).catch(failed);
+        await again();
       };
       return reviewer && element('button', label, { onclick, className });
     };
@@ -76,13 +80,16 @@ export async function showReadings(study, { edit, decided, flagging = false }) {
       dialog.close();
       edit(revision);
     };
+    const hasLabel = revisions.some((step) => ['current', 'flagged'].includes(step.state));
     const under = (mask) => {
       const inPlay = mask.state in STANDINGS;
       return [
         inPlay && state === 'disputed' && decide('Choose', 'choose', mask, 'main'),
-        inPlay && (state === 'read' || state === 'flagged') && decide('Approve', 'approve', mask, 'main'),
+        inPlay && ['read', 'agreed', 'flagged'].includes(state) && decide('Approve', 'approve', mask, 'main'),
         element('button', 'Edit', { onclick: () => startFrom(mask) }),
-        inPlay && (state === 'flagged' ? decide('Lift the flag', 'lift', mask) : decide('Flag', 'flag', mask)),
+        inPlay &&
+          hasLabel &&
+          (state === 'flagged' ? decide('Lift the flag', 'lift', mask) : decide('Flag', 'flag', mask)),
         inPlay && mask.state !== 'disputing' && decide('Withdraw', 'withdraw', mask),
       ].filter(Boolean);
     };
@@ -91,13 +98,27 @@ export async function showReadings(study, { edit, decided, flagging = false }) {
       .toReversed()
       .map((step) => historyRow(study, step, (it) => decide('Restore', 'restore', it)));
     const close = element('button', 'Close', { onclick: () => dialog.close() });
+    const view = (lesionByLesion) => {
+      byLesion = lesionByLesion;
+      return draw().catch(failed);
+    };
+    const canSettle = reviewer && readers > 1;
+    const settled = () => view(false).then(decided);
+    const settling =
+      canSettle &&
+      (byLesion ?? !hasLabel) &&
+      (await adjudication({ study, settled, edit: startFrom, failed }).catch(failed));
+    const other = element('button', settling ? 'Side by side' : 'Lesion by lesion', { onclick: () => view(!settling) });
+    const sides = () => [
+      ...comparison({ study, clip, masks, first: firstPair(masks), under, failed }),
+      ...(reviewer ? [element('div', comment, { className: 'bar' })] : []),
+    ];
     dialog.replaceChildren(
-      element('div', [element('h2', id), close], { className: 'bar' }),
+      element('div', [element('h2', id), canSettle && other, close], { className: 'bar' }),
       element('p', described[0].toUpperCase() + described.slice(1)),
       alert,
-      ...(masks.length ? comparison({ study, clip, masks, first: firstPair(masks), under, failed }) : []),
-      ...(masks.length && reviewer ? [element('div', comment, { className: 'bar' })] : []),
-      ...agreement.map(({ readers, dice }) => note(`${readers.join(' and ')} agree at Dice ${dice.toFixed(3)}`)),
+      ...(settling || (masks.length ? sides() : [])),
+      ...agreement.map((pair) => note(`${pair.readers.join(' and ')} agree at Dice ${pair.dice.toFixed(3)}`)),
       element('h3', 'History'),
       rows.length ? table(['', 'Revision', 'Time', 'Who', 'What', 'State', ''], rows) : note('Nothing was submitted.'),
     );

@@ -6,7 +6,8 @@ export const [QUICK, SLOW] = [20, 180];
 export async function call(method, path, { query = {}, body, seconds = QUICK } = {}) {
   const giveUp = new AbortController();
   const timer = setTimeout(() => giveUp.abort(), 1000 * seconds);
-  const content = body && { headers: { 'Content-Type': 'application/json' }, body: JSON.stringify(body) };
+  const asJson = body && !(body instanceof FormData);
+  const content = asJson ? { headers: { 'Content-Type': 'application/json' }, body: JSON.stringify(body) } : { body };
   let reply, text;
   try {
     reply = await fetch(`${path}?${new URLSearchParams(query)}`, { method, signal: giveUp.signal, ...content });

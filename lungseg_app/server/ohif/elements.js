@@ -20,6 +20,13 @@ export function button({ label, key, run }, colour = 'bg-customblue-30 hover:bg-
   return element('button', looks, [label, ...hint], { onclick });
 }
 
+export function field(label, control, key = '') {
+  control.ariaLabel = label;
+  control.style.cssText = 'width: 128px; height: 24px; padding: 0 4px; color: white; background: #151a40';
+  const words = [element('span', 'text-aqua-pale flex-1', label), element('kbd', 'text-[11px] opacity-50', key)];
+  return element('label', 'mt-px flex items-center gap-2 px-2 text-[12px]', [...words, control]);
+}
+
 export function shownIf(node, condition) {
   node.style.display = condition ? '' : 'none';
 }

@@ -1,6 +1,8 @@
 // The side panel.
 import { ACTIONS } from './actions.js';
+import { createMissingLesions } from './earlier.js';
 import { HEADING, button, element, row, shownIf } from './elements.js';
+import { createLesions } from './lesions.js';
 import { createPossibleLesions } from './possible.js';
 import { session } from './session.js';
 import { createTimeline } from './timeline.js';
@@ -21,43 +23,6 @@ function slider(label, range, set) {
   return { line, show };
 }
 
-function lesionRow(lesion) {
-  const sureness = lesion.confidence === null ? '' : `${Math.round(100 * lesion.confidence)} %`;
-  const size = `${lesion.diameter.toFixed(lesion.unit === 'mm' ? 1 : 0)} ${lesion.unit}`;
-  const place = session.labelmap.count > 1 && `${session.case.clip ? 'frame' : 'slice'} ${lesion.slice}`;
-  const cells = [
-    element('span', 'text-aqua-pale w-6 text-left', String(lesion.number)),
-    element('span', 'flex-1 text-left', [size, lesion.texture ?? lesion.shape].filter(Boolean).join(', ')),
-    element('span', 'text-aqua-pale', [place, sureness].filter(Boolean).join(', ')),
-  ];
-  const show = { title: `Show lesion ${lesion.number}`, onclick: () => session.jumpTo(lesion.at) };
-  // The second click of a double one would land on the row that has moved up.
-  const remove = {
-    title: `Delete lesion ${lesion.number}`,
-    onclick: (event) => event.detail > 1 || session.remove(lesion),
-  };
-  const figure = ([heading, value]) =>
-    element('div', 'flex justify-between px-2 text-[12px]', [
-      element('span', 'text-aqua-pale', heading),
-      element('span', '', value),
-    ]);
-  return element('li', 'bg-primary-dark hover:bg-secondary-dark mt-px', [
-    element('div', 'flex', [
-      element('button', 'flex flex-1 px-2 py-2', cells, show),
-      element('button', 'text-primary-active px-3', '✕', remove),
-    ]),
-    ...(lesion === session.chosen ? lesion.described.map(figure) : []),
-  ]);
-}
-
-function lesionRows() {
-  const { state, labelmap, awaited, failure, outOfDate } = session;
-  if (labelmap && state.lesions?.length) return state.lesions.map(lesionRow);
-  const unmeasured = outOfDate ? 'Out of date: the server does not answer. Trying again…' : 'Measuring…';
-  const empty = !labelmap || awaited ? '' : failure ? 'No proposal' : 'None marked';
-  return [element('li', 'px-2 py-2', state.lesions ? empty : unmeasured)];
-}
-
 const ADVICE = {
   flagged: 'It has no label until the mask is changed.',
   disputed: 'Press O to compare the readings.',
@@ -65,10 +30,12 @@ const ADVICE = {
 
 // What the reader must know. Each stays for as long as it holds.
 function notices() {
-  const { standing, failure, warning, problem } = session;
+  const { state, standing, failure, warning, problem } = session;
   const held = standing?.held_by && `${standing.held_by} has this case open too.`;
   const contested = standing?.state in ADVICE && `This case was ${standing.described}\n${ADVICE[standing.state]}`;
-  return [failure, problem, warning || contested, held].filter(Boolean).map((text) => {
+  const locked = session.case?.locked && 'The study is locked, so nothing can be submitted.';
+  const uncompared = state.baseline?.problem && `This scan was ${state.baseline.problem}.`;
+  return [locked, failure, problem, warning || contested, held, uncompared].filter(Boolean).map((text) => {
     const notice = element('div', 'mt-2 rounded px-2 py-1', text);
     notice.style.cssText = 'background: #ffe9a8; color: #1c2733; overflow-wrap: anywhere; white-space: pre-line';
     return notice;
@@ -82,12 +49,23 @@ function statusText() {
   return edited ? 'Edited, not submitted' : state.read ? 'Submitted' : 'Not submitted';
 }
 
+function settingText() {
+  const { state, standing } = session;
+  return [
+    standing?.blind && 'Blind reading.',
+    session.case?.without_model && 'No model: draw with the brush (B).',
+    state.baseline && !state.baseline.problem && `Compared with ${state.baseline.date}.`,
+  ]
+    .filter(Boolean)
+    .join(' ');
+}
+
 export function createPanel() {
   const title = element('div', 'truncate px-2 pt-2 text-[14px]');
   const status = element('div', 'text-aqua-pale px-2', [], { role: 'status', id: 'lungseg-status' });
   const origin = element('div', 'text-aqua-pale px-2', [], { id: 'lungseg-origin' });
   const alerts = element('div', 'px-2', [], { role: 'alert', id: 'lungseg-notices' });
-  const list = element('ul', '', [], { id: 'lungseg-lesions' });
+  const setting = element('div', 'text-aqua-pale px-2', [], { id: 'lungseg-setting' });
   const readings = row(button(ACTIONS.readings));
   const [approve, flag] = [button(ACTIONS.approve), button(ACTIONS.flag)];
   const review = row(approve, flag);
@@ -96,20 +74,22 @@ export function createPanel() {
     session.sensitivity = value;
     session.changed();
   });
+  const model = element('div', '', [sensitivity.line, row(button(ACTIONS.segment))]);
 
   function update() {
     const { state, standing } = session;
     title.textContent = session.case?.id ?? '';
     status.textContent = statusText();
-    const isLabel = state.revision === standing?.reading && ['read', 'approved'].includes(standing.state);
+    const isLabel = state.revision === standing?.reading && ['read', 'agreed', 'approved'].includes(standing.state);
     origin.textContent = isLabel ? `Label: ${standing.described}` : state.origin;
     alerts.replaceChildren(...notices());
     shownIf(readings, standing?.seen);
-    shownIf(review, session.case?.reviewer);
+    setting.textContent = settingText();
+    shownIf(model, !session.case?.without_model);
+    shownIf(review, session.case?.reviewer && !standing?.blind);
     shownIf(flag, standing?.reading);
     brush.show(session.brush / (session.case?.pixel ?? 1), `${session.brush} ${session.case?.unit ?? ''}`);
     sensitivity.show(session.sensitivity, session.sensitivity.toFixed(2));
-    list.replaceChildren(...lesionRows());
   }
   session.addEventListener('change', update);
   update();
@@ -118,6 +98,7 @@ export function createPanel() {
     title,
     status,
     origin,
+    setting,
     alerts,
     row(button(ACTIONS.submit, MAIN), button(ACTIONS.noLesion)),
     row(button(ACTIONS.next), button(ACTIONS.skip)),
@@ -126,11 +107,11 @@ export function createPanel() {
     createTimeline(),
     element('div', HEADING, 'Tools'),
     brush.line,
-    sensitivity.line,
-    row(button(ACTIONS.segment)),
+    model,
     createPossibleLesions(),
     element('div', HEADING, 'Lesions: diameter and confidence'),
-    list,
+    createLesions(),
+    createMissingLesions(),
     element('div', 'text-aqua-pale p-2 text-[11px]', 'A research tool, not a medical device.'),
   ]);
 }

@@ -1,4 +1,5 @@
 // Possible lesions: the model's near misses. They are in no mask until the reader accepts one.
+import { missingLesions } from './earlier.js';
 import { HEADING, button, element, row, shownIf } from './elements.js';
 import { same } from './runs.js';
 import { session } from './session.js';
@@ -21,7 +22,7 @@ export const ACCEPT_POSSIBLE = {
   label: 'Accept',
   key: 'y',
   run() {
-    if (document.querySelector(`.${RING}`)) session.click(shown().at, true);
+    if (shown() && document.querySelector(`.${RING}`)) session.click(shown().at, true);
     else session.notify('No possible lesion is in view. Press J to see one.', 'info');
   },
 };
@@ -41,7 +42,7 @@ function drawRing(viewport, lesion) {
 
 function drawRings() {
   document.querySelectorAll(`.${RING}`).forEach((ring) => ring.remove());
-  const lesion = session.labelmap && shown();
+  const lesion = session.labelmap && (shown() ?? missingLesions().find(({ at }) => at && same(at, session.focus)));
   if (lesion) session.labelmap.viewports().forEach((viewport) => drawRing(viewport, lesion));
 }
 

@@ -10,9 +10,20 @@ export const BRUSHES = ['CircularBrush', 'CircularEraser'];
 const DAB_MS = 450;
 const RETRY_MS = 3000;
 // A step to undo. `revision` is what it grew from, and `read` says that it is that stored reading, unchanged.
-const BLANK = { runs: [], lesions: [], possible: [], checked: [], revision: null, origin: '', read: false };
+// The lesions and the baseline of a `stale` one have yet to be worked out from its runs and records.
+const BLANK = {
+  ...{ runs: [], records: [], checked: [], revision: null, origin: '', read: false },
+  ...{ lesions: [], possible: [], baseline: null, stale: false },
+};
 
 const pause = (ms) => new Promise((wake) => setTimeout(wake, ms));
+const said = ({ records }) =>
+  JSON.stringify(
+    records
+      .filter(({ attributes, pairing }) => pairing || Object.keys(attributes).length)
+      .toSorted((a, b) => a.number - b.number)
+      .map(({ attributes, pairing }) => [attributes, pairing]),
+  );
 const address = () => new URLSearchParams(window.location.search);
 
 class Session extends EventTarget {
@@ -35,7 +46,8 @@ class Session extends EventTarget {
 
   // As of the last stroke that has ended, which is cheap to ask.
   get edited() {
-    return !same(this.state.runs, this.clean.runs) || !same(this.state.checked, this.clean.checked);
+    const { state, clean } = this;
+    return !same(state.runs, clean.runs) || !same(state.checked, clean.checked) || said(state) !== said(clean);
   }
 
   get unsaved() {
@@ -60,8 +72,8 @@ class Session extends EventTarget {
 
   // What the server needs with every mask.
   get shown() {
-    const { runs, revision, checked } = this.state;
-    return { runs, started_from: revision, checked_frames: checked };
+    const { runs, records, revision, checked } = this.state;
+    return { runs, records, started_from: revision, checked_frames: checked };
   }
 
   // Actions run one after another, so that each starts from the mask that the last one left.
@@ -118,7 +130,8 @@ class Session extends EventTarget {
       this.remember(BLANK);
       this.setBrush(5 * facts.pixel);
       services.cineService.setIsCineEnabled(facts.clip);
-      await (start ? this.replace(() => start) : this.propose());
+      if (start) await this.replace(() => start);
+      else await (facts.without_model ? this.replace(() => this.post('measure', this.shown)) : this.propose());
       Object.assign(this, { history: [this.state], position: 0, clean: this.state });
       this.effort.since = performance.now();
       const [largest] = this.state.lesions.toSorted((a, b) => b.diameter - a.diameter);
@@ -129,8 +142,8 @@ class Session extends EventTarget {
     return this.awaiting(opening);
   }
 
-  remember(state) {
-    this.history = [...this.history.slice(0, this.position + 1), state].slice(-MAX_UNDO);
+  remember(state, field) {
+    this.history = [...this.history.slice(0, this.position + 1), { ...state, field }].slice(-MAX_UNDO);
     this.position = this.history.length - 1;
   }
 
@@ -141,12 +154,13 @@ class Session extends EventTarget {
     if (!this.labelmap) return;
     if (!same(before.runs, this.labelmap.read())) throw new Error('You painted meanwhile, so the answer was not used.');
     this.labelmap.write(answer.runs, before.runs);
-    this.remember({ ...before, read: false, ...answer });
+    this.remember({ ...before, read: false, stale: false, ...answer });
   }
 
   // An empty mask must not pass for the model's verdict when the model gave none.
   async propose() {
-    const ask = () => this.post('segment', { sensitivity: this.sensitivity }, { seconds: SLOW });
+    const ask = () =>
+      this.post('segment', { sensitivity: this.sensitivity, records: this.state.records }, { seconds: SLOW });
     this.failure = await this.replace(ask).then(
       () => '',
       (error) => `The model made no proposal: ${error.message}`,
@@ -154,6 +168,7 @@ class Session extends EventTarget {
   }
 
   segment() {
+    if (this.case?.without_model) return this.notify('This study is read without the model.', 'info');
     return this.awaiting(this.edit('Segmenting…', () => this.propose()));
   }
 
@@ -204,18 +219,28 @@ class Session extends EventTarget {
     const runs = this.labelmap?.read();
     if (!runs || same(runs, this.state.runs)) return;
     const checked = this.checkedWith(changedFrames(this.state.runs, runs, this.labelmap.area));
-    this.remember({ ...this.state, runs, checked, lesions: null, read: false });
+    this.remember({ ...this.state, runs, checked, lesions: null, stale: true, read: false });
     this.measure();
+  }
+
+  // `change` gives each lesion's record anew. Changes in a row to one text `field` are one step to undo.
+  changeRecords(change, field) {
+    return this.edit('', () => {
+      const { state } = this;
+      if (field && field === state.field && state !== this.clean) this.position -= 1;
+      this.remember({ ...state, records: state.records.map(change), stale: true, read: false }, field);
+      this.measure();
+    });
   }
 
   async measure() {
     this.changed();
     if (this.measuring) return;
     this.measuring = true;
-    while (this.labelmap && !this.state.lesions) {
+    while (this.labelmap && this.state.stale) {
       const { state } = this;
       const answer = await this.post('measure', this.shown).catch(() => null);
-      if (answer) Object.assign(state, { lesions: answer.lesions, possible: answer.possible });
+      if (answer) Object.assign(state, answer, { runs: state.runs, stale: false });
       this.outOfDate = !answer;
       this.changed();
       if (!answer) await pause(RETRY_MS);
@@ -277,7 +302,8 @@ class Session extends EventTarget {
   submit({ approve = false } = {}) {
     if (!this.isSettled) return;
     return this.edit('Submitting…', async () => {
-      if (this.failure && !this.state.runs.length && !this.state.checked.length) {
+      const isUnanswered = this.failure || (this.case.without_model && !this.state.read);
+      if (isUnanswered && !this.state.runs.length && !this.state.checked.length) {
         throw new Error('Nothing was submitted. If you have looked and there is no lesion, press No lesion.');
       }
       if (this.case.clip && !this.state.checked.length) {
@@ -295,25 +321,31 @@ class Session extends EventTarget {
       const where = this.case.clip ? `any of the ${this.labelmap.count} frames` : 'this case';
       const marks = this.state.runs.length ? ' What is marked will be cleared.' : '';
       if (!window.confirm(`Submit that there is no lesion in ${where}?${marks}`)) return;
-      await this.replace(() => ({ runs: [], lesions: [], checked: this.allFrames }));
+      await this.replace(() => ({ runs: [], lesions: [], stale: true, checked: this.allFrames }));
       await this.send(false);
+      this.measure();
     });
   }
 
   async send(approve) {
     const { state, effort } = this;
     const spent = { seconds: (performance.now() - effort.since) / 1000, clicks: effort.clicks };
-    const { revision, counts, message, standing } = await this.post('submit', { ...this.shown, ...spent, approve });
+    const { revision, counts, blind, message, standing } = await this.post('submit', {
+      ...this.shown,
+      ...spent,
+      approve,
+    });
     Object.assign(state, { revision, read: true, origin: 'Your reading' });
-    Object.assign(this, { clean: state, standing, failure: '', warning: counts ? '' : message });
+    Object.assign(this, { clean: state, standing, failure: '', warning: counts || blind ? '' : message });
     this.effort = { since: performance.now(), clicks: 0 };
-    if (counts) this.notify(state.runs.length ? message : 'Saved as "no lesion".');
+    if (counts || blind) this.notify(state.runs.length || blind ? message : 'Saved as "no lesion".');
   }
 
   // A reading that is on screen unchanged stays its reader's. Anything else is the reviewer's own edit.
   approve() {
     if (!this.case?.reviewer || !this.isSettled) return;
     return this.edit('Approving…', async () => {
+      if (this.standing.blind) throw new Error('This case is still being read blind. Press S to submit your reading.');
       if (!this.state.read) return void this.submit({ approve: true });
       const act = this.standing.state === 'disputed' ? 'choose' : 'approve';
       const body = { act, reading: this.state.revision, seen: this.standing.seen };
