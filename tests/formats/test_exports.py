@@ -67,7 +67,11 @@ def test_the_report_stands_alone_and_says_who_made_and_approved_each_mask(folder
     assert "Read by =reader" in text and text.count("Approved") == text.count("Approved by rev") == 1
     assert "Lung-RADS size" in text and "sizes are in pixels" in text
 
-    assert lungseg("export", folder, "--out", tmp_path / "out")[:2] == (0, f"Wrote 5 cases to {tmp_path / 'out'}\n")
+    status, out, _ = lungseg("export", folder, "--out", tmp_path / "out")
+    assert status == 0 and out.splitlines()[::2] == [
+        f"Wrote 5 cases to {tmp_path / 'out'}",
+        "Without a label: 1 unread",
+    ]
     rows = list(csv.DictReader((tmp_path / "out/lesions.csv").read_text("utf-8-sig").splitlines()))
     signed = {row["id"]: (row["proposed_by"], row["read_by"], row["approved_by"]) for row in rows}
     assert (signed[case.id], signed[other.id]) == (("brn v0", "'=reader", ""), ("", "folder", "rev"))

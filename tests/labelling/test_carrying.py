@@ -121,7 +121,8 @@ def test_a_phantoms_other_scans_open_with_its_label_and_the_report_plots_the_stu
 
     assert lungseg("report", folder, "--out", tmp_path / "report.html")[0] == 0
     page = (tmp_path / "report.html").read_text()
-    assert "on 3 scans" in page and "2 were carried" in page and "<td>kV: 80<td>8<td>100 %" in page
+    assert "on 3 scans" in page and "2 were carried" in page and "<td>kV: 80<td>8<td>100 (" in page
+    assert "the reference is a reader's label" in page
 
 
 def test_a_patients_follow_up_is_outlined_afresh_so_that_growth_shows(tmp_path):

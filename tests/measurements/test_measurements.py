@@ -10,6 +10,7 @@ from lungseg_app.imaging.files import read_image
 from lungseg_app.measurements import bands, measure
 from lungseg_app.simulators.ct.chest import Chest, Design
 from lungseg_app.simulators.ct.scanner import Protocol
+from lungseg_app.measurements.records import LesionRecord
 from tests.support.images import SAMPLES, awkward_grid, ell, frames_image, noise_ct, phantom, rescanned, shipped
 
 GRID = awkward_grid((44, 60, 70), (1.0, 0.7, 0.6))
@@ -184,5 +185,5 @@ def test_any_speckled_mask_gets_finite_figures_that_add_up(seed):
 def test_a_confidence_and_a_number_go_to_the_lesion_that_holds_their_voxel():
     mask = ell(awkward_grid())
     mask.voxels[5, 10, 7] = True
-    lesions = measure(noise_ct(mask.geometry), mask, {(1, 2, 1): 0.8, (6, 0, 0): 0.9}, {(5, 10, 7): 4})
+    lesions = measure(noise_ct(mask.geometry), mask, {(1, 2, 1): 0.8, (6, 0, 0): 0.9}, [LesionRecord(4, (5, 10, 7))])
     assert [(lesion.number, lesion.confidence) for lesion in lesions] == [(4, None), (5, 0.8)]

@@ -19,7 +19,7 @@ from tests.support.browser import Viewer
 from tests.support.images import phantom, sonogram
 from tests.support.labels import opened
 from tests.support.reader import Reader
-from tests.support.server import plugin, serving
+from tests.support.server import plugin, serving, wait_for
 from tests.support.slicer_scene import SlicerScene
 
 ROLES = {"ann": "annotator", "bob": "annotator", "cy": "annotator", "rev": "reviewer", "boss": "admin"}
@@ -216,11 +216,12 @@ def test_nothing_that_a_reader_can_ask_for_depends_on_what_another_has_marked(br
         ann.infer()
         own = ann.submit(truth, lesions=rated(ann, comment="mine"))["revision"]
         revisions = [None, own - 1, own, own + 1]
+        wait_for(lambda: '"ready":1' in other.call("GET", "/dashboard/summary").text, 60, "pre-segmenting")
         everything_shown(server, other, revisions)
         before = everything_shown(server, other, revisions)
         assert ann.submit(lesion_voxels(image, truth.voxels)[1])["revision"] == own + 1
         after = everything_shown(server, other, revisions)
-        assert [key for key in before if before[key] != after[key]] == []
+        assert before == after
         assert len({key[1] for key, (status, _) in after.items() if status == 200}) > 20
         assert [key[1] for key, (_, content) in after.items() if re.search(rb"\bann\b|mine\b", content)] == [
             "/dashboard/summary"
