@@ -1,6 +1,6 @@
 """Finding the same place in two CT scans of one chest, whatever the breath, the pose and the protocol.
 
-Blocks are matched from coarse to fine, so each place gets the shift that suits the lung around it.
+The scans are shifted onto each other, then bent by Thirion's demons. Last, the vessels around each place are matched.
 """
 
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
+from skimage.feature import match_template
 
 from lungseg_app.imaging.components import block, indices_in, size, start
 from lungseg_app.imaging.geometry import Geometry
@@ -16,10 +17,20 @@ from lungseg_app.imaging.image import Image
 
 # Bone is cut off, since the lung slides along the ribs.
 LIMITS_HU = (-1000, 0)
-WHOLE_MM = 8.0
-# A block has so many cells a side. For each size of cell, in millimetres, it is shifted by up to so many.
-CELLS, LEVELS = 22, ((6.0, 6), (3.0, 5), (1.5, 4))
-PROBES, LUNG_HU = 7, -600
+WHOLE_MM, LEAST_CELLS = 8.0, 400
+# The demons take so many steps at each level, and smooth the bend over so many cells. The last level has about so many.
+STEPS, STIFFNESS, FINEST_CELLS = (40, 20, 10), 2.5, 120_000
+COARSEST_MM, FINEST_MM = 14.0, 3.1
+# A block has so many cells a side. For each size of cell, it is shifted by up to so many.
+CELLS, MATCHING = 17, ((2.5, 5), (1.25, 2))
+VESSEL_HU = 60
+PROBES, LUNG_HU = 15, -600
+
+
+def _grid(count: np.ndarray | int, cell_mm: float) -> np.ndarray:
+    """Points along the patient's axes, around the origin."""
+    shape = np.broadcast_to(count, 3)
+    return (indices_in(block(np.zeros(3), shape)) - (shape - 1) / 2).reshape(*shape, 3) * cell_mm
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,57 +39,46 @@ class _Scan:
 
     @cached_property
     def _coarse(self) -> tuple[np.ndarray, Geometry]:
-        return _binned(self.image.voxels, self.image.geometry, 3.0)
+        voxels, geometry = self.image.voxels.clip(*LIMITS_HU), self.image.geometry
+        merged = np.clip(np.rint(3 / geometry.spacing), 1, geometry.shape).astype(int)
+        binned = sitk.GetArrayFromImage(sitk.BinShrink(sitk.GetImageFromArray(voxels), merged[::-1].tolist()))
+        first = geometry.moved_to((merged - 1) / 2, binned.shape)
+        return binned, Geometry(binned.shape, first.affine @ np.diag([*merged, 1]))
 
-    @property
+    @cached_property
     def extent(self) -> tuple[np.ndarray, np.ndarray]:
         corners = self.image.geometry.to_world(self.image.geometry.corners())
         return corners.min(axis=0), corners.max(axis=0)
 
-    def block(self, centre: np.ndarray, cell_mm: float, count: np.ndarray | int) -> np.ndarray:
-        """Along the patient's axes, and not a number beyond the scan."""
-        shape = np.broadcast_to(count, 3)
-        voxels, geometry = self._coarse if cell_mm >= 3 else (self.image.voxels, self.image.geometry)
-        points = centre + (indices_in(block(np.zeros(3), shape)) - (shape - 1) / 2) * cell_mm
-        indices = geometry.to_index(points)
+    def covering(self, cell_mm: float) -> np.ndarray:
+        low, high = self.extent
+        return (low + high) / 2 + _grid(np.maximum((high - low) // cell_mm + 1, 4).astype(int), cell_mm)
+
+    def at(self, points: np.ndarray, cell_mm: float) -> np.ndarray:
+        """As blurred as cells of that size, and not a number beyond the scan."""
+        voxels, geometry = self._coarse if cell_mm > 3 else (self.image.voxels, self.image.geometry)
+        indices = geometry.to_index(points.reshape(-1, 3))
         low = np.floor(indices.min(axis=0) - 2).clip(0)
         window = block(low, np.minimum(indices.max(axis=0) + 4, geometry.shape) - low)
         if (size(window) <= 0).any():
-            return np.full(shape, np.nan, np.float32)
+            return np.full(points.shape[:-1], np.nan, np.float32)
         blur = 0.4 * np.sqrt(np.maximum((cell_mm / geometry.spacing) ** 2 - 1, 0))
         smooth = ndimage.gaussian_filter(voxels[window].clip(*LIMITS_HU), blur, output=np.float32, truncate=2.5)
-        return ndimage.map_coordinates(smooth, (indices - start(window)).T, order=1, cval=np.nan).reshape(shape)
-
-    def whole(self) -> tuple[np.ndarray, np.ndarray]:
-        """As one coarse block, and that block's centre."""
-        low, high = self.extent
-        return self.block((low + high) / 2, WHOLE_MM, ((high - low) // WHOLE_MM).astype(int) + 1), (low + high) / 2
+        values = ndimage.map_coordinates(smooth, (indices - start(window)).T, order=1, cval=np.nan)
+        return values.reshape(points.shape[:-1])
 
 
-def _binned(voxels: np.ndarray, geometry: Geometry, cell_mm: float) -> tuple[np.ndarray, Geometry]:
-    merged = np.clip(np.rint(cell_mm / geometry.spacing), 1, geometry.shape).astype(int)
-    binned = sitk.GetArrayFromImage(
-        sitk.BinShrink(sitk.GetImageFromArray(voxels.clip(*LIMITS_HU)), merged[::-1].tolist())
-    )
-    first = geometry.moved_to((merged - 1) / 2, binned.shape)
-    return binned, Geometry(binned.shape, first.affine @ np.diag([*merged, 1]))
+def _peak(scores: np.ndarray) -> np.ndarray:
+    """In cells from the middle; none if nothing fits."""
+    return (np.unravel_index(scores.argmax(), scores.shape) - (np.array(scores.shape) - 1) / 2) * (scores.max() > 0)
 
 
-def _best_shift(template: np.ndarray, area: np.ndarray, reach: int | None) -> np.ndarray:
-    """How many cells from the area's centre the template's fits best; none if nothing fits."""
-    shown = [np.isfinite(each) for each in (area, template)]
-    if min(map(np.count_nonzero, shown)) < CELLS**2:
-        return np.zeros(3)
-    values = [sitk.GetImageFromArray(np.nan_to_num(each)) for each in (area, template)]
-    masks = [sitk.GetImageFromArray(each.astype(np.float32)) for each in shown]
-    overlap = int(0.4 * min(map(np.count_nonzero, shown)))
-    scores = sitk.GetArrayFromImage(
-        sitk.MaskedFFTNormalizedCorrelation(values[0], values[1], masks[0], masks[1], overlap)
-    )
-    if reach:
-        scores = scores[(slice(CELLS - 1, CELLS + 2 * reach),) * 3]
-    peak = np.array(np.unravel_index(scores.argmax(), scores.shape))
-    return (peak - (np.array(scores.shape) - 1) / 2) * (scores.max() > 0)
+def _vessels(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fine detail, in which a faint vessel counts for about as much as the wall's edge; and where there is lung."""
+    shown = np.isfinite(values)
+    smooth, share = (ndimage.gaussian_filter(each, 1.5) for each in (np.nan_to_num(values), shown.astype(np.float32)))
+    around = smooth / np.maximum(share, 1e-3)
+    return np.tanh(np.nan_to_num(values - around) / VESSEL_HU), shown & (around < LUNG_HU)
 
 
 class Registration:
@@ -86,33 +86,72 @@ class Registration:
 
     def __init__(self, first: Image, second: Image) -> None:
         self._first, self._second = _Scan(first), _Scan(second)
+        self._origin, self._cell_mm, self._moves = np.zeros(3), 1.0, self._shift().reshape(1, 1, 1, 3)
+        finest_mm = np.clip(np.cbrt(np.ptp(self._first.extent, axis=0).prod() / FINEST_CELLS), FINEST_MM, COARSEST_MM)
+        for cell_mm, steps in zip(np.geomspace(COARSEST_MM, finest_mm, len(STEPS)), STEPS, strict=True):
+            self._bend(cell_mm, steps)
 
-    @cached_property
     def _shift(self) -> np.ndarray:
-        (template, origin), (area, centre) = self._first.whole(), self._second.whole()
-        return centre + WHOLE_MM * _best_shift(template, area, None) - origin
+        grids = [scan.covering(WHOLE_MM) for scan in (self._second, self._first)]
+        blocks = [scan.at(grid, WHOLE_MM) for scan, grid in zip((self._second, self._first), grids, strict=True)]
+        area, template = (sitk.GetImageFromArray(np.nan_to_num(each)) for each in blocks)
+        masks = [sitk.GetImageFromArray(np.isfinite(each).astype(np.float32)) for each in blocks]
+        overlap = int(0.4 * min(np.isfinite(each).sum() for each in blocks))
+        scores = sitk.MaskedFFTNormalizedCorrelation(area, template, masks[0], masks[1], overlap)
+        return (grids[0].mean(axis=(0, 1, 2)) - grids[1].mean(axis=(0, 1, 2))) + WHOLE_MM * _peak(
+            sitk.GetArrayFromImage(scores)
+        )
+
+    def _bend(self, cell_mm: float, steps: int) -> None:
+        points = self._first.covering(cell_mm)
+        first, second = self._first.at(points, cell_mm), self._second.at(self._moved(points), cell_mm)
+        # Where only one scan shows the body, the two are made alike, so that nothing pulls there.
+        filled = (
+            np.nan_to_num(np.where(np.isnan(a), b, a), nan=LIMITS_HU[0]) for a, b in ((first, second), (second, first))
+        )
+        demons = sitk.FastSymmetricForcesDemonsRegistrationFilter()
+        demons.SetNumberOfIterations(steps)
+        demons.SetStandardDeviations(STIFFNESS)
+        demons.SetMaximumRMSError(0)
+        bend = sitk.GetArrayFromImage(demons.Execute(*map(sitk.GetImageFromArray, filled)))[..., ::-1] * cell_mm
+        self._origin, self._cell_mm, self._moves = points[0, 0, 0], cell_mm, self._moved(points + bend) - points
+
+    def _moved(self, points: np.ndarray) -> np.ndarray:
+        cells = np.moveaxis((points - self._origin) / self._cell_mm, -1, 0)
+        moves = [ndimage.map_coordinates(self._moves[..., axis], cells, order=1, mode="nearest") for axis in range(3)]
+        return points + np.stack(moves, axis=-1)
+
+    def _around(self, point: np.ndarray, cell_mm: float, count: int) -> np.ndarray:
+        return self._second.at(self._moved(point + _grid(count, cell_mm)), cell_mm)
+
+    def _matched(self, point: np.ndarray) -> np.ndarray:
+        """The point that is to be moved in its stead."""
+        stand_in = point
+        for cell_mm, reach in MATCHING:
+            template = _vessels(self._first.at(point + _grid(CELLS, cell_mm), cell_mm))[0]
+            area = _vessels(self._around(stand_in, cell_mm, CELLS + 2 * reach))[0]
+            stand_in = stand_in + cell_mm * _peak(match_template(area, template))
+        return stand_in
 
     def place(self, point: np.ndarray) -> np.ndarray:
-        there = point + self._shift
-        for cell_mm, reach in LEVELS:
-            blocks = self._first.block(point, cell_mm, CELLS), self._second.block(there, cell_mm, CELLS + 2 * reach)
-            there = there + cell_mm * _best_shift(*blocks, reach)
-        return there
+        return self._moved(self._matched(point)[None])[0]
 
     def likeness(self, points: np.ndarray) -> float:
         """How well the vessels around these points of the first scan's lung correlate with the second's, at the median.
 
         Any two chests have a wall and a heart in about the same place, so only fine detail is compared.
         """
-        low, high = self._second.extent
-        shown = points[((points + self._shift >= low) & (points + self._shift <= high)).all(axis=1)]
+        (low, high), moved = self._second.extent, self._moved(points)
+        shown = points[((moved >= low) & (moved <= high)).all(axis=1)]
         probes = shown[np.random.default_rng(0).permutation(len(shown))[:PROBES]]
         return float(np.median([self._correlation(point) for point in probes] or [0]))
 
     def _correlation(self, point: np.ndarray) -> float:
-        places = (self._first, point), (self._second, self.place(point))
-        blocks = np.array([scan.block(at, LEVELS[-1][0], CELLS) for scan, at in places])
-        smooth = ndimage.gaussian_filter(np.nan_to_num(blocks), (0, 2, 2, 2))
-        lung = (np.isfinite(blocks) & (smooth < LUNG_HU)).all(axis=0)
-        details = (blocks - smooth)[:, lung]
-        return float(np.corrcoef(details)[0, 1]) if lung.sum() > CELLS**2 and details.std(axis=1).all() else 0.0
+        cell_mm = MATCHING[-1][0]
+        blocks = (
+            self._first.at(point + _grid(CELLS, cell_mm), cell_mm),
+            self._around(self._matched(point), cell_mm, CELLS),
+        )
+        details, lungs = zip(*map(_vessels, blocks), strict=True)
+        values = np.array(details)[:, np.logical_and(*lungs)]
+        return float(np.corrcoef(values)[0, 1]) if values.shape[1] > LEAST_CELLS and values.std(axis=1).all() else 0.0

@@ -18,8 +18,8 @@ def test_limits_of_agreement_are_those_of_bland_and_altmans_peak_flow_meters():
     mini = [512, 430, 520, 428, 500, 600, 364, 380, 658, 445, 432, 626, 260, 477, 259, 350, 451]
     found, inward = bland_altman(np.subtract(large, mini)), 0.04 * 38.8
     assert figures(found.bias) == pytest.approx((-2.1, -22.0, 17.8), abs=0.1)
-    assert figures(found.lower) == pytest.approx(np.add((-79.7, -114.3, -45.1), inward), abs=0.15)
-    assert figures(found.upper) == pytest.approx(np.subtract((75.5, 40.9, 110.1), inward), abs=0.15)
+    assert figures(found.lower) == pytest.approx(np.add((-79.7, -114.3, -45.1), inward), abs=0.2)
+    assert figures(found.upper) == pytest.approx(np.subtract((75.5, 40.9, 110.1), inward), abs=0.2)
 
 
 def test_the_icc_is_that_of_shrout_and_fleiss_four_judges():

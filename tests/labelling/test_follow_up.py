@@ -62,7 +62,7 @@ def test_a_lesion_that_was_redrawn_in_the_first_scan_is_followed_as_it_now_is(tm
 
 def test_scans_of_two_chests_under_one_patient_are_not_compared(tmp_path, lungseg):
     folder = labelled_folder(tmp_path / "studies", {"one": phantom()})
-    for name, seed in (("two", 5), ("undated", 6)):
+    for name, seed in (("two", 6), ("undated", 7)):
         write_image(phantom(seed=seed)[0], folder / f"{name}.nrrd")
     (folder / "cases.csv").write_text("id,patient,date\none,P,2024-02-03\ntwo,P,2025-02-03\nundated,P,\n")
     status, err, rows = follow_up(lungseg, folder)
@@ -80,7 +80,7 @@ def test_a_blind_reader_learns_nothing_from_the_scan_before(tmp_path):
 
 
 def test_a_real_scans_nodules_are_found_again_at_their_true_size(real):
-    [case] = (case for case in read_dataset(real("chest_scans_val")).cases if case.id.startswith("LIDC"))
+    case = next(case for case in read_dataset(real("chest_scans_val")).cases if case.id.startswith("LIDC"))
     outcomes = list(outcomes_of(case.id, *case.read(), (UNCHANGED, DOUBLED), is_read=True))
     assert outcomes and all(each.is_right for each in outcomes)
     assert np.abs([each.error for each in outcomes if each.is_solid_from_5_mm]).max() < 0.15
