@@ -1,5 +1,6 @@
 """The lesions' figures as a DICOM measurement report (TID 1500)."""
 
+import zlib
 from typing import Any
 
 import highdicom as hd
@@ -14,8 +15,9 @@ from lungseg_app.measurements import RATED, Lesion
 
 
 def _own(value: str, meaning: str) -> Code:
-    """For what the standard has no code for."""
-    return Code(value, "99LUNGSEG", meaning)
+    """For what the standard has no code for. highdicom cannot read a value of over 16 characters back."""
+    is_short = len(value) <= 16 and value.isascii()
+    return Code(value if is_short else f"{zlib.crc32(value.encode()):08X}", "99LUNGSEG", meaning)
 
 
 def _unit(value: str, meaning: str) -> Code:

@@ -78,7 +78,6 @@ def structure_set(result: Result, originals: Originals, uids: Uids) -> Dataset:
             RTROIObservationsSequence=observations,
         )
     )
-    del made.ContentDate, made.ContentTime
     return made
 
 

@@ -1,6 +1,6 @@
 """Outlining a patient's earlier nodules afresh in a later scan."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,16 +10,20 @@ from lungseg_app.imaging import Image, Mask
 from lungseg_app.imaging.components import ball_diameter, block, bounds, indices_in, parts, size, start, widened
 from lungseg_app.labelling.pairing import Track, paired
 from lungseg_app.measurements import ct, measure, voxels_of
+from lungseg_app.measurements.change import LIMIT_PERCENT
 from lungseg_app.measurements.growth import Growth, growth
 from lungseg_app.models.model import Proposal, Segmenter
 from lungseg_app.models.prompts import Point, Prompt, as_point
 from lungseg_app.models.regions import Patch
 
 # A fit that leaves more unexplained is of a nodule that has changed its shape or density, or has gone.
-MAX_MISFIT, LEAST_RATIO = 0.16, 0.25
+# Up to the second limit, a fit is still taken if it shows growth: so a poor one can never hide any.
+MAX_MISFIT, MAX_GROWING_MISFIT, LEAST_RATIO = 0.16, 0.25, 0.25
 # Failing a fit, an outline is the earlier lesion if it keeps this share of its contrast, and about its diameter.
 LEAST_CONTRAST, DIAMETER_RATIOS = 0.6, (0.75, 2.0)
-SEARCH_STEPS = 7
+# The measured volume jumps where a faint nodule begins to count as solid, so several shapes may have to be tried.
+# Each is the model's outline by this share and the earlier one by the rest, and prefers dense voxels by so much.
+SHAPES, SEARCH_STEPS = ((0.45, 2e-4), (0.45, 8e-4), (0.1, 1e-5), (0.8, 1e-5), (0.45, -8e-4)), 7
 
 
 def prompted(
@@ -40,10 +44,12 @@ def prompted(
             fresh = _tight(model.lesion(image, Prompt(inside=(point,))))
         earlier, before = outline_of(track)
         fit = _growth(earlier, before, image, fresh, track)
-        if fit.misfit < MAX_MISFIT and fit.ratio > LEAST_RATIO:
+        is_there = _is_like(earlier, before, image, fresh)
+        is_growing = (is_there or track in found) and fit.ratio > 1 + LIMIT_PERCENT / 100
+        if fit.misfit < (MAX_GROWING_MISFIT if is_growing else MAX_MISFIT) and fit.ratio > LEAST_RATIO:
             mask.voxels[fresh.window] &= ~fresh.values | (track not in found)
             fresh = _of_volume(image, fresh, _scaled(earlier, before, image, fit), track.volume * fit.ratio)
-        elif not _is_like(earlier, before, image, fresh):
+        elif not is_there:
             continue
         mask.voxels[fresh.window] |= fresh.values
     near_misses = tuple(each for each in proposal.near_misses if not mask.voxels[each.point])
@@ -104,19 +110,30 @@ def _scaled(earlier: Image, before: Patch, image: Image, fit: Growth) -> Patch:
 
 def _of_volume(image: Image, fresh: Patch, scaled: Patch, volume: float) -> Patch:
     """The model's outline with its border moved, towards the earlier one, until it measures ``volume``."""
-    window, spacing = scaled.window, image.geometry.spacing
-    score = ndimage.gaussian_filter(0.45 * fresh.within(window) + 0.55 * scaled.values, 0.6 / spacing)
-    # Among equals, the denser voxel goes first.
-    score *= 1 + 2e-4 * image.voxels[window].clip(-1000, 0)
-    ranked, count, tried = np.sort(score[score > 0.02])[::-1], volume / spacing.prod(), []
+    window, best = scaled.window, (np.inf, fresh)
+    for share, density in SHAPES:
+        blend = share * fresh.within(window) + (1 - share) * scaled.values
+        score = ndimage.gaussian_filter(blend, 0.6 / image.geometry.spacing)
+        for tried in _bisected(
+            image, Patch(window, score * (1 + density * image.voxels[window].clip(-1000, 0))), volume
+        ):
+            best = min(best, tried, key=lambda each: each[0])
+            if best[0] < 0.01:
+                break
+        if best[0] < 0.03:
+            break
+    return best[1]
+
+
+def _bisected(image: Image, score: Patch, volume: float) -> Iterator[tuple[float, Patch]]:
+    """Outlines at levels of the score, each with the share by which it misses the ``volume``."""
+    ranked, count = np.sort(score.values[score.values > 0.02])[::-1], volume / image.geometry.spacing.prod()
     low, high = 0.4 * count, 2.5 * count
     for _ in range(SEARCH_STEPS * bool(ranked.size)):
         count = np.sqrt(low * high)
         level = ranked[min(int(count), len(ranked) - 1)]
-        inner, part = max(parts(score >= level), key=lambda item: np.count_nonzero(item[1]))
-        lesion = Patch(block(start(window) + start(inner), size(inner)), part)
-        tried.append((error := ct.volume_of(image, lesion.window, part) / volume - 1, lesion))
-        if abs(error) < 0.01:
-            break
+        inner, part = max(parts(score.values >= level), key=lambda item: np.count_nonzero(item[1]))
+        lesion = Patch(block(start(score.window) + start(inner), size(inner)), part)
+        error = ct.volume_of(image, lesion.window, part) / volume - 1
+        yield abs(error), lesion
         low, high = (count, high) if error < 0 else (low, count)
-    return min(tried, key=lambda each: abs(each[0]), default=(0, fresh))[1]

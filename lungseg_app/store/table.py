@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 import unicodedata
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -57,7 +58,8 @@ def rows_of(content: bytes, name: str, key: str, unique: Collection[str]) -> Ite
 
 
 def column_name(cell: str) -> str:
-    return "_".join(cell.lower().replace("-", " ").split())
+    """Such as ``volume_mm3`` for "Volume (mm³)"."""
+    return "_".join(re.sub(r"[-()\[\]]", " ", unicodedata.normalize("NFKC", cell).lower()).split())
 
 
 def _below_header(text: str, name: str, key: str) -> tuple[list[str], list[tuple[int, list[str]]]]:

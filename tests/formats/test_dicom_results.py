@@ -32,7 +32,7 @@ READING = Signature("Zoë O'Reader", 1.7e9)
 def faults(path):
     command = [program("dciodvfy", "dicom3tools"), path]
     report = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False).stderr
-    assert "Segmentation" in report or "EnhancedSR" in report or "Image" in report, report
+    assert any(kind in report for kind in ("Segmentation", "EnhancedSR", "Image", "RTStructureSet")), report
     return [line for line in report.splitlines() if line.startswith("Error")]
 
 

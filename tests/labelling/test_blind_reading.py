@@ -81,7 +81,8 @@ def test_disputes_are_served_worst_first_until_they_are_settled(tmp_path):
         submit(workspace, name, boxes(12, 12), "ann")
         submit(workspace, name, boxes(12, side), "bob")
     for name in "120":
-        assert (case := queue.next_case("review", "rev")) and case.id == name
+        case = queue.next_case("review", "rev")
+        assert case.id == name
         seen = (adjudication := Adjudication(workspace, case)).overview()["seen"]
         with pytest.raises(ConflictError, match="has changed"):
             adjudication.settle([0, 0], seen - 1, User("rev", "reviewer"), as_draft=False)
@@ -116,7 +117,8 @@ def test_a_file_cannot_cut_a_blind_reading_short_and_fewer_readers_complete_it(t
         submit(workspace, "0", boxes(9), reader)
     (file := tmp_path / "labels/final/0.nrrd").parent.mkdir(parents=True, exist_ok=True)
     write_mask(boxes(4), file)
-    assert state(workspace := opened(tmp_path)) == "in study" and "read blind" in workspace.problems()[0]
+    workspace.refresh()
+    assert state(workspace) == "in study" and "read blind" in workspace.problems()[0]
     file.unlink()
     workspace.blind_reading.configure("boss", readers=2)
     assert state(workspace) == "agreed"
@@ -142,7 +144,8 @@ def test_nothing_changes_a_locked_study(tmp_path, lungseg):
     with pytest.raises(ConflictError, match="locked"):
         workspace.decide(case := workspace.cases.get("0"), Act.CHOOSE, first.number, "rev")
     write_mask(boxes(4), tmp_path / "labels/final/0.nrrd")
-    assert "locked" in (workspace := opened(tmp_path)).problems()[0] and workspace.label(case).voxels.sum() == 5 * 81
+    workspace.refresh()
+    assert "locked" in workspace.problems()[0] and workspace.label(case).voxels.sum() == 5 * 81
     assert lungseg("study", tmp_path, "--unlock")[0] == 0 and workspace.decide(case, Act.CHOOSE, first.number, "rev")
 
 

@@ -6,13 +6,17 @@ from datetime import date
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from benchmarks.follow_up import DOUBLED, UNCHANGED, outcomes_of
 from lungseg_app.errors import InputError
+from lungseg_app.imaging import Mask
 from lungseg_app.imaging.files import write_image
 from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.labelling.results import result_of
+from lungseg_app.measurements import measure, voxels_of
 from lungseg_app.measurements.change import Change
+from lungseg_app.simulators.ct.rescan import rescan
 from lungseg_app.store.timeline import read_date
 from tests.support.follow_up import patient
 from tests.support.images import labelled_folder, phantom
@@ -58,6 +62,26 @@ def test_a_lesion_that_was_redrawn_in_the_first_scan_is_followed_as_it_now_is(tm
         started_from=workspace.labels.standing(case).label.number,
     )
     assert "vanished" not in {row["change"] for row in follow_up(lungseg, folder)[2].values()}
+
+
+@pytest.mark.parametrize("share", [0.5, 1.0])
+def test_a_nodule_that_grows_on_one_side_only_has_grown(tmp_path, lungseg, share):
+    (image, truth), rng = phantom(), np.random.default_rng(0)
+    indices, lobes = np.moveaxis(np.indices(image.voxels.shape), 0, -1), Mask.empty(image.geometry).voxels
+    for lesion in measure(image, truth):
+        offsets = (indices - lesion.at) * image.geometry.spacing - (0, 0.5 * lesion.diameter, 0)
+        gaps = np.where(truth.voxels, np.inf, np.linalg.norm(offsets, axis=-1))
+        lobes |= (
+            gaps <= np.sort(gaps[gaps < 20])[int(share * lesion.figures.mask_volume / image.geometry.spacing.prod())]
+        )
+    filled = ndimage.gaussian_filter((lobes | truth.voxels).astype(np.float32), 0.6)
+    grown = replace(image, voxels=np.maximum(image.voxels, 50 * filled - 1000 * (1 - filled)).astype(np.int16))
+    later = rescan(grown, voxels_of(measure(image, truth), truth), (1, 1, 1), 1.25, rng).image
+    write_image(later, labelled_folder(folder := tmp_path / "studies", {"one": (image, truth)}) / "two.nrrd")
+    (folder / "cases.csv").write_text("id,patient,date\none,P,2024-02-03\ntwo,P,2025-02-03\n")
+    rows = follow_up(lungseg, folder)[2]
+    ratios = [1 + float(rows["two", number]["change_percent"]) / 100 for number in (1, 2, 3)]
+    assert ratios == pytest.approx([1 + share] * 3, rel=0.15)
 
 
 def test_scans_of_two_chests_under_one_patient_are_not_compared(tmp_path, lungseg):

@@ -8,9 +8,9 @@ from benchmarks.measuring import brushed, responses
 from lungseg_app.imaging import Geometry, Image, Mask, Modality
 from lungseg_app.imaging.files import read_image
 from lungseg_app.measurements import bands, measure
+from lungseg_app.measurements.records import LesionRecord
 from lungseg_app.simulators.ct.chest import Chest, Design
 from lungseg_app.simulators.ct.scanner import Protocol
-from lungseg_app.measurements.records import LesionRecord
 from tests.support.images import SAMPLES, awkward_grid, ell, frames_image, noise_ct, phantom, rescanned, shipped
 
 GRID = awkward_grid((44, 60, 70), (1.0, 0.7, 0.6))
@@ -129,6 +129,28 @@ def test_size_bands_change_at_the_guidelines_limits():
     ]
     assert list(map(bands.fleischner, (5.4, 5.5, 8.4, 8.5))) == ["under 6 mm", "6 to 8 mm", "6 to 8 mm", "over 8 mm"]
     assert list(map(bands.bts, (79, 80, 300))) == ["under 80 mm3", "80 to under 300 mm3", "300 mm3 or more"]
+
+
+@pytest.mark.parametrize(("radii", "plane"), [((2.5, 2.5, 7), "axial"), ((7, 2.5, 2.5), "coronal sagittal")])
+def test_a_nodule_has_the_same_band_whichever_way_it_lies(radii, plane):
+    [row] = (lesion.row() for lesion in measure(*scanned(ellipsoid(*radii))))
+    assert row["mean_diameter"] == pytest.approx(9.5, abs=0.7) and row["plane"] in plane
+    assert (row["lung_rads_band"], row["fleischner_band"]) == ("8 to under 15 mm", "over 8 mm")
+
+
+@pytest.mark.parametrize(
+    ("core_mm", "expected"),
+    [
+        (0, ("ground-glass", "under 30 mm")),
+        (10, ("part-solid", "solid part 8 mm or more")),
+        (7.4, ("part-solid", "solid part 6 to under 8 mm")),
+    ],
+)
+def test_a_subsolid_nodule_has_the_bands_of_its_texture(core_mm, expected):
+    image, mask = scanned(ellipsoid(8, 8, 8), lambda at: np.where(np.linalg.norm(at, axis=-1) < core_mm / 2, 50, -600))
+    [row] = (lesion.row() for lesion in measure(image, mask))
+    assert (row["texture"], row["lung_rads_band"]) == expected
+    assert (row["fleischner_band"], row["bts_band"]) == ("6 mm or more", None)
 
 
 def drawn(inside, pixel_mm):

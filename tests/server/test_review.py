@@ -11,7 +11,7 @@ from lungseg_app.imaging.components import deepest
 from lungseg_app.imaging.files import read_image, write_image
 from lungseg_app.labelling.notices import described
 from lungseg_app.store.users import Users
-from tests.support.browser import Viewer
+from tests.support.browser import Viewer, loaded
 from tests.support.images import SAMPLES, drawn_wider, phantom, sonogram
 from tests.support.labels import opened, submit
 from tests.support.server import serving
@@ -57,11 +57,6 @@ def case(server, request):
 
 def standing(workspace, name):
     return workspace.labels.standing(workspace.cases.get(name))
-
-
-def loaded(images):
-    images.page.wait_for_function("all => all.every(image => image.naturalWidth)", arg=images.element_handles())
-    return images.count()
 
 
 def test_two_readers_are_told_of_each_other_and_either_can_settle_their_dispute(signed_in, case):

@@ -46,6 +46,12 @@ def chromium():
         browser.close()
 
 
+def loaded(images):
+    expect(images.first).to_be_visible()
+    images.page.wait_for_function("all => all.every(image => image.naturalWidth)", arg=images.element_handles())
+    return images.count()
+
+
 class Viewer:
     def __init__(self, browser, server, size=(1200, 700), prefix=""):
         """``prefix`` is a user's, on a server that has some."""
