@@ -96,4 +96,4 @@ class BlindReading:
                 made = Submission(reader=CONSENSUS, role=CONSENSUS, started_from=start_of(readings), info=info)
                 self._labels.add_reading(case, consensus[0], replace(made, lesions=consensus[1]))
             else:
-                self._labels.add_decision(case, Act.CLOSE, readings[-1], CONSENSUS, info=info)
+                self._labels.add_decision(case, Act.CLOSE, readings[-1], readings[-1].reader, info=info)

@@ -9,7 +9,8 @@ from lungseg_app.store.standing import Standing, State
 
 
 def names(readers: Iterable[str]) -> str:
-    return " and ".join(dict.fromkeys(readers))
+    unique = list(dict.fromkeys(readers))
+    return " and ".join(filter(None, [", ".join(unique[:-1]), *unique[-1:]]))
 
 
 def counted(number: int, noun: str) -> str:

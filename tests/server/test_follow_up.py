@@ -28,6 +28,9 @@ def test_a_reader_sees_each_earlier_lesion_and_corrects_a_pairing(browser, tmp_p
             [re.compile(r"^1.*growth \(\+\d+ %\), doubling in"), re.compile("^2.*no change"), re.compile("^4.*new")]
         )
         assert loaded(page.get_by_alt_text(re.compile("Lesion [12] on 2025-01-01"))) == 2
+        expect(page.locator("#lungseg-setting")).to_have_text(
+            "Since 2025-01-01: growth 1, no change 1, new 1, vanished 1."
+        )
         page.get_by_title("Show where lesion 3 was").click()
         expect(page.locator("#lungseg-missing")).to_contain_text("vanished")
         expect(page.locator(".lungseg-ring")).to_have_count(1)
@@ -35,7 +38,8 @@ def test_a_reader_sees_each_earlier_lesion_and_corrects_a_pairing(browser, tmp_p
         page.get_by_title("Show lesion 4").click()
         page.get_by_label("Earlier lesion").select_option("3")
         expect(page.locator("#lungseg-missing")).to_be_hidden()
-        page.get_by_title("Show lesion 2").click()
+        viewer.press("q")
+        viewer.press("q")
         page.get_by_label("Earlier lesion").select_option("new")
         expect(page.locator("#lungseg-missing")).to_contain_text("2: was")
         viewer.press("Control+z")

@@ -128,7 +128,7 @@ def test_three_readers_a_reviewer_and_an_admin_take_a_study_from_its_start_to_it
         page, dialog = reviewer.page, reviewer.page.locator("#readings")
         expect(page.locator("#study-progress table").last.locator("td:first-child")).to_have_text(["apart", "close"])
         page.get_by_role("button", name="Review a label").click()
-        expect(dialog).to_contain_text("Disputed among ann and bob and cy")
+        expect(dialog).to_contain_text("Disputed among ann, bob and cy")
         approve = dialog.get_by_role("button", name="Approve these choices")
         dialog.get_by_role("radio", name="bob").check()
         expect(approve).to_be_disabled()
@@ -173,7 +173,7 @@ def test_three_readers_a_reviewer_and_an_admin_take_a_study_from_its_start_to_it
     assert not (read_mask(out / f"ct/readers/cy/{names['apart']}.nii.gz", images["apart"]).voxels & second).any()
     assert lungseg("report", studies, "alike", "--out", report)[0] == 0
     text = report.read_text()
-    assert "The consensus of ann and bob and cy, since all readers mark the same lesions" in text
+    assert "The consensus of ann, bob and cy, since all readers mark the same lesions" in text
     # They agree on the texture, and tie on the margin.
     assert "<dt>Texture</dt><dd>solid</dd></div><div><dt>Comment</dt><dd>ann: =Touches &lt;b&gt;" in text
 

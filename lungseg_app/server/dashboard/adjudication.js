@@ -83,5 +83,10 @@ export async function adjudication({ study, settled, edit, failed }) {
   if (!lesions.length) return [note('No reader marked a lesion.'), buttons];
   showLesion(Math.max(0, choices.indexOf(null)));
   const view = element('div', [picture, slices.length > 1 && element('div', [place, slider], { className: 'bar' })]);
-  return [tabs, element('div', [view, options], { className: 'sides' }), buttons, note(`Readers agree if ${rule}.`)];
+  return [
+    tabs,
+    element('div', [view, options], { className: 'sides' }),
+    buttons,
+    note(`A case needs no reviewer if ${rule}.`),
+  ];
 }

@@ -1,4 +1,5 @@
 // Everything that a reader can do, once, for the toolbar, the panel and the hotkeys.
+import { NEXT_LESION } from './lesions.js';
 import { ACCEPT_POSSIBLE, NEXT_POSSIBLE } from './possible.js';
 import { session } from './session.js';
 
@@ -23,6 +24,7 @@ export const ACTIONS = {
   noLesion: { label: 'No lesion', key: 'x', run: () => session.submitNoLesion() },
   confirm: { label: 'Confirm frame', key: 'c', run: () => session.confirm({ advance: true }) },
   uncheck: { label: 'Uncheck', key: 'u', run: () => session.confirm({ checked: false }) },
+  nextLesion: NEXT_LESION,
   nextPossible: NEXT_POSSIBLE,
   acceptPossible: ACCEPT_POSSIBLE,
   readings: { label: 'Readings and history', key: 'o', run: () => session.compare() },

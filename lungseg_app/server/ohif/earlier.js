@@ -31,7 +31,10 @@ function pair({ number }, earlier) {
 }
 
 export function createPairing() {
-  const [picture, select] = [element('div', 'flex justify-center'), element('select', '')];
+  const [picture, select] = [
+    element('div', 'text-aqua-pale flex items-center gap-2 px-2 text-[12px]'),
+    element('select', ''),
+  ];
   const whole = element('div', 'pb-1', [picture, field('Earlier lesion', select)], { id: 'lungseg-pairing' });
   select.onchange = () => {
     const earlier = earlierOf({ number: Number(select.value) });
@@ -41,10 +44,10 @@ export function createPairing() {
   function update() {
     const [{ baseline }, earlier] = [session.state, earlierOf(session.chosen)];
     shownIf(whole, baseline?.lesions.length);
-    picture.replaceChildren(...(earlier ? [earlierPicture(earlier, 160, 'chosen')] : []));
+    picture.replaceChildren(...(earlier ? [earlierPicture(earlier, 140, 'chosen'), earlier.date] : []));
     if (!baseline || select === document.activeElement) return;
-    const option = ({ number, diameter, date }) =>
-      element('option', '', `${number}: ${diameter.toFixed(1)} mm, ${date}`, { value: number });
+    const option = ({ number, diameter }) =>
+      element('option', '', `${number}: was ${diameter.toFixed(1)} mm`, { value: number });
     select.replaceChildren(element('option', '', 'None: it is new', { value: NEW }), ...baseline.lesions.map(option));
     select.value = earlier?.number ?? NEW;
   }
@@ -62,6 +65,18 @@ function missingRow(earlier) {
 }
 
 export const missingLesions = () => session.state.baseline?.lesions.filter(({ missing }) => missing) ?? [];
+
+// Such as "Since 2025-06-30: growth 1, new 2." It stands at the top, since a long list hides its end.
+export function changesText() {
+  const { baseline, lesions } = session.state;
+  if (!baseline || baseline.problem || !lesions) return '';
+  const words = [
+    ...lesions.map(({ change }) => change.split(' (')[0]),
+    ...missingLesions().map(({ missing }) => missing),
+  ];
+  const counts = [...new Set(words)].map((word) => `${word} ${words.filter((each) => each === word).length}`);
+  return `Since ${baseline.date}: ${counts.join(', ') || 'no lesion'}.`;
+}
 
 export function createMissingLesions() {
   const list = element('ul', '', [], { id: 'lungseg-missing' });

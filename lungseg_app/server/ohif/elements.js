@@ -23,6 +23,7 @@ export function button({ label, key, run }, colour = 'bg-customblue-30 hover:bg-
 export function field(label, control, key = '') {
   control.ariaLabel = label;
   control.style.cssText = 'width: 128px; height: 24px; padding: 0 4px; color: white; background: #151a40';
+  control.style.border = '1px solid #2a3560';
   const words = [element('span', 'text-aqua-pale flex-1', label), element('kbd', 'text-[11px] opacity-50', key)];
   return element('label', 'mt-px flex items-center gap-2 px-2 text-[12px]', [...words, control]);
 }

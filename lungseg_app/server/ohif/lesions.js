@@ -6,6 +6,17 @@ import { session } from './session.js';
 
 const ROW = 'bg-primary-dark hover:bg-secondary-dark mt-px';
 
+export const NEXT_LESION = {
+  label: 'Next lesion',
+  key: 'q',
+  run() {
+    const { lesions } = session.state;
+    if (!lesions?.length) return;
+    session.jumpTo(lesions[(lesions.indexOf(session.chosen) + 1) % lesions.length].at);
+    document.querySelector('#lungseg-ratings')?.scrollIntoView({ block: 'nearest' });
+  },
+};
+
 function summary(lesion) {
   const sureness = lesion.confidence === null ? '' : `${Math.round(100 * lesion.confidence)} %`;
   const size = `${lesion.diameter.toFixed(lesion.unit === 'mm' ? 1 : 0)} ${lesion.unit}`;
@@ -14,7 +25,9 @@ function summary(lesion) {
   const cells = [
     element('span', 'text-aqua-pale w-6 text-left', String(lesion.number)),
     element('span', 'flex-1 text-left', [size, kind].filter(Boolean).join(', ')),
-    element('span', 'text-aqua-pale', [place, sureness].filter(Boolean).join(', ')),
+    element('span', 'text-aqua-pale', [place, sureness].filter(Boolean).join(', '), {
+      title: "The per cent is the model's confidence",
+    }),
   ];
   const show = { title: `Show lesion ${lesion.number}`, onclick: () => session.jumpTo(lesion.at) };
   // The second click of a double one would land on the row that has moved up.

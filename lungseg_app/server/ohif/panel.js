@@ -1,6 +1,6 @@
 // The side panel.
 import { ACTIONS } from './actions.js';
-import { createMissingLesions } from './earlier.js';
+import { changesText, createMissingLesions } from './earlier.js';
 import { HEADING, button, element, row, shownIf } from './elements.js';
 import { createLesions } from './lesions.js';
 import { createPossibleLesions } from './possible.js';
@@ -50,11 +50,10 @@ function statusText() {
 }
 
 function settingText() {
-  const { state, standing } = session;
   return [
-    standing?.blind && 'Blind reading.',
+    session.standing?.blind && 'Blind reading.',
     session.case?.without_model && 'No model: draw with the brush (B).',
-    state.baseline && !state.baseline.problem && `Compared with ${state.baseline.date}.`,
+    changesText(),
   ]
     .filter(Boolean)
     .join(' ');
@@ -66,6 +65,7 @@ export function createPanel() {
   const origin = element('div', 'text-aqua-pale px-2', [], { id: 'lungseg-origin' });
   const alerts = element('div', 'px-2', [], { role: 'alert', id: 'lungseg-notices' });
   const setting = element('div', 'text-aqua-pale px-2', [], { id: 'lungseg-setting' });
+  const heading = element('div', HEADING);
   const readings = row(button(ACTIONS.readings));
   const [approve, flag] = [button(ACTIONS.approve), button(ACTIONS.flag)];
   const review = row(approve, flag);
@@ -84,6 +84,7 @@ export function createPanel() {
     origin.textContent = isLabel ? `Label: ${standing.described}` : state.origin;
     alerts.replaceChildren(...notices());
     shownIf(readings, standing?.seen);
+    heading.textContent = state.lesions?.length > 1 ? `${state.lesions.length} lesions: Q shows the next` : 'Lesions';
     setting.textContent = settingText();
     shownIf(model, !session.case?.without_model);
     shownIf(review, session.case?.reviewer && !standing?.blind);
@@ -109,7 +110,7 @@ export function createPanel() {
     brush.line,
     model,
     createPossibleLesions(),
-    element('div', HEADING, 'Lesions: diameter and confidence'),
+    heading,
     createLesions(),
     createMissingLesions(),
     element('div', 'text-aqua-pale p-2 text-[11px]', 'A research tool, not a medical device.'),
