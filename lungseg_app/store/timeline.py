@@ -15,6 +15,8 @@ from lungseg_app.store.table import NAME, is_missing
 if TYPE_CHECKING:
     from lungseg_app.store.cases import Case
 
+# More are likely to be many people, whom an anonymiser gave one id.
+MAX_SCANS = 30
 _YEAR_FIRST = re.compile(r"(\d{4})(?:[-/.](\d\d?)[-/.](\d\d?)|(\d\d)(\d\d))(?:[ T].*)?")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4})(?: .*)?")
 
@@ -53,7 +55,13 @@ class Timelines:
             by_patient[case.source.patient].append(case)
         for patient, own in by_patient.items():
             dated = [case for case in own if len(own) > 1 and found._add_date(case)]
-            if len({found.dates[case.id] for case in dated}) > 1:
+            if len({found.dates[case.id] for case in dated}) < 2:
+                continue
+            if len(dated) > MAX_SCANS:
+                found.problems.append(
+                    f"patient {patient}: expected up to {MAX_SCANS} scans to follow, got {len(dated)}"
+                )
+            else:
                 found.scans[patient] = sorted(dated, key=lambda case: (found.dates[case.id], case.id))
         return found
 

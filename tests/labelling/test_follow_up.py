@@ -5,21 +5,23 @@ from dataclasses import replace
 from datetime import date
 
 import numpy as np
+import pydicom
 import pytest
 from scipy import ndimage
 
 from benchmarks.follow_up import DOUBLED, UNCHANGED, outcomes_of
 from lungseg_app.errors import InputError
 from lungseg_app.imaging import Mask
+from lungseg_app.imaging.dicom_writer import write_series
 from lungseg_app.imaging.files import write_image
 from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.labelling.results import result_of
 from lungseg_app.measurements import measure, voxels_of
 from lungseg_app.measurements.change import Change
 from lungseg_app.simulators.ct.rescan import rescan
-from lungseg_app.store.timeline import read_date
+from lungseg_app.store.timeline import MAX_SCANS, read_date
 from tests.support.follow_up import patient
-from tests.support.images import labelled_folder, phantom
+from tests.support.images import awkward_grid, labelled_folder, noise_ct, phantom
 from tests.support.labels import opened, proposed, submit
 
 
@@ -92,6 +94,27 @@ def test_scans_of_two_chests_under_one_patient_are_not_compared(tmp_path, lungse
     status, err, rows = follow_up(lungseg, folder)
     assert status == 1 and "do not seem to show the same lungs" in err and "undated: it has no date" in err
     assert {row["change"] for row in rows.values()} == {"", "not compared"}
+
+
+def test_many_people_under_one_id_are_not_followed(tmp_path, lungseg):
+    names = range(MAX_SCANS + 1)
+    for name in names:
+        write_image(noise_ct(awkward_grid(), name), tmp_path / f"{name}.nrrd")
+    (tmp_path / "cases.csv").write_text("id,patient,date\n" + "".join(f"{n},anon,{1990 + n}-01-01\n" for n in names))
+    assert (
+        f"patient anon: expected up to {MAX_SCANS} scans"
+        in lungseg("follow-up", tmp_path, "--out", tmp_path / "f.csv")[2]
+    )
+    assert not opened(tmp_path).cases.timelines.scans
+
+
+def test_the_date_of_a_dicom_study_orders_it_unless_the_table_gives_one(tmp_path):
+    for name, day in (("a", "20250301"), ("b", "20240301"), ("c", "20230301")):
+        for path in write_series(noise_ct(awkward_grid(), ord(name)), tmp_path / name, "P"):
+            (data := pydicom.dcmread(path)).StudyDate = day
+            data.save_as(path)
+    (tmp_path / "cases.csv").write_text("id,date\nc,2026-03-01\n")
+    assert [case.id for case in opened(tmp_path).cases.timelines.scans["P"]] == ["b", "a", "c"]
 
 
 def test_a_blind_reader_learns_nothing_from_the_scan_before(tmp_path):

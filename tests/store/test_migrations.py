@@ -19,10 +19,12 @@ from lungseg_app.models.weights import SHIPPED
 from lungseg_app.server.tags import notes_on
 from lungseg_app.store import migrations
 from lungseg_app.store.database import Database
+from lungseg_app.store.reader_study import ReaderStudy
 from lungseg_app.store.revisions import Act, Decision
 from lungseg_app.store.standing import State
 from lungseg_app.store.users import Users
 from tests.store.test_store import shifted
+from tests.store.write_format_4 import described
 from tests.support.labels import opened
 
 
@@ -107,6 +109,14 @@ def test_a_store_of_format_1_with_an_oblique_scan_opens_whole(tmp_path):
     assert np.array_equal(workspace.label(case).voxels, shifted(2).voxels) and not workspace.problems()
     assert [(user.name, user.role) for user in Users(workspace.database).all()] == [("reader", "reviewer")]
     assert CaseQueue(workspace).next_case("review", "reader") == case and workspace.handouts.reviewed()
+
+
+def test_a_format_4_store_keeps_every_history_and_each_lesions_number(tmp_path):
+    workspace = opened(unpacked("histories-format-4", tmp_path))
+    expected = json.loads((tmp_path / "expected.json").read_text())
+    assert {case.id: described(workspace, case) for case in workspace.cases.all()} == expected
+    assert len({each["state"] for each in expected.values()}) == 5 and not workspace.problems()
+    assert workspace.labels.study == ReaderStudy()
 
 
 def test_the_versions_of_a_format_3_store_keep_their_standing_and_can_be_rolled_back(tmp_path, monkeypatch):
