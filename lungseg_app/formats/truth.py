@@ -1,6 +1,7 @@
 """``nodules.csv``: what a phantom truly holds."""
 
 import math
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -22,6 +23,8 @@ def read_truth(path: Path) -> dict[str, list[TrueNodule]]:
         diameter = number_in(row, "diameter_mm", 0.1, 300, where) or number_in(
             row, "nominal_diameter_mm", 0.1, 300, where
         )
+        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", row.get("volume_mm3", "")):
+            raise InputError(f"{where}: a comma in volume_mm3 may mark thousands or decimals; write it without one")
         volume = number_in(row, "volume_mm3", 0.001, 2e7, where) or (diameter and math.pi / 6 * diameter**3)
         if not ("id" in row and volume and 3 in (len(index), len(world))):
             raise InputError(f"{where}: expected an id, i, j, k or x, y, z, and diameter_mm or volume_mm3")
@@ -30,4 +33,6 @@ def read_truth(path: Path) -> dict[str, list[TrueNodule]]:
         if any(other.name == name for other in own):
             raise InputError(f"{where}: {row['id']} already has a nodule {name}")
         own.append(TrueNodule(name, kind, world if in_mm else index, in_mm, volume))
+    if not found:
+        raise InputError(f"{path.name} lists no nodule")
     return dict(found)

@@ -52,9 +52,11 @@ def read_attributes(content: bytes, name: str) -> tuple[Attribute, ...]:
         attribute, value = column_name(row.get("attribute", "")), " ".join(row.get("value", "").split())
         if not modality:
             raise InputError(f"{name}, line {line}: expected the modality CT or ultrasound")
-        if not re.fullmatch(rf"\w{{1,{MAX_WORD}}}", attribute) or len(value) > MAX_WORD or "\\" in value:
+        if not re.fullmatch(rf"\w{{1,{MAX_WORD}}}", attribute) or not re.fullmatch(
+            rf"[^\\\0-\37]{{0,{MAX_WORD}}}", value
+        ):
             raise InputError(
-                f"{name}, line {line}: expected an attribute of letters and digits, and a value without \\,"
+                f"{name}, line {line}: expected an attribute of letters and digits, and a value of plain text without \\,"
                 f" each of up to {MAX_WORD} characters"
             )
         values.setdefault((modality, attribute), []).append(value)

@@ -88,7 +88,7 @@ def number_in(columns: dict[str, str], name: str, least: float, most: float, whe
     if is_missing(cell := columns.get(name)):
         return None
     try:
-        value = float(columns[name].replace(",", "."))
+        value = float(columns[name].replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         value = math.nan
     if not least <= value <= most:

@@ -93,6 +93,7 @@ def test_a_study_defines_its_own_attributes_and_earlier_ratings_stay(workspace, 
     [
         ("MR,a,b", "modality"),
         ("CT,,b", "attribute"),
+        ("CT,a,b\0", "plain text"),
         ("", "no attribute"),
         ("\n".join(f"CT,a{n},b" for n in range(10)), "up to 9"),
     ],

@@ -77,6 +77,8 @@ def test_without_a_truth_the_reference_is_said_to_be_a_label_that_the_model_prop
     ("table", "cause"),
     [
         ("id,i,j\n{},1,2", "line 2: expected an id"),
+        ("id;i;j;k;volume_mm3\n{};9;9;9;4,189", "thousands or decimals"),
+        ("id,i,j,k,volume_mm3", "lists no nodule"),
         ("id,i,j,k,diameter_mm\n{},900,1,1,5", "outside"),
         ("id,i,j,k,diameter_mm\nx,1,1,1,5", "no CT scan has the id x"),
     ],
