@@ -10,6 +10,7 @@ from lungseg_app.store.table import column_name, rows_of
 
 # Each has a digit for its key. The other limits are DICOM's for a code's meaning, and one for a comment.
 MAX_ATTRIBUTES, MAX_WORD, MAX_TEXT = 9, 64, 2000
+_NAME, _VALUE = re.compile(rf"\w{{1,{MAX_WORD}}}"), re.compile(rf"[^\\\0-\37]{{0,{MAX_WORD}}}")
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,10 @@ def read_attributes(content: bytes, name: str) -> tuple[Attribute, ...]:
         attribute, value = column_name(row.get("attribute", "")), " ".join(row.get("value", "").split())
         if not modality:
             raise InputError(f"{name}, line {line}: expected the modality CT or ultrasound")
-        if not re.fullmatch(rf"\w{{1,{MAX_WORD}}}", attribute) or not re.fullmatch(
-            rf"[^\\\0-\37]{{0,{MAX_WORD}}}", value
-        ):
+        if not (_NAME.fullmatch(attribute) and _VALUE.fullmatch(value)):
             raise InputError(
-                f"{name}, line {line}: expected an attribute of letters and digits, and a value of plain text without \\,"
-                f" each of up to {MAX_WORD} characters"
+                f"{name}, line {line}: expected an attribute of letters and digits,"
+                f" and a value of plain text without \\, each of up to {MAX_WORD} characters"
             )
         values.setdefault((modality, attribute), []).append(value)
     if not values:
