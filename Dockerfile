@@ -1,8 +1,9 @@
 # PyPI's torch brings its own CUDA libraries, so the image uses a GPU when it is given one (--gpus all).
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim
 
 WORKDIR /opt/lungseg
 COPY requirements.txt ./
+COPY stand-ins stand-ins
 RUN python -m venv .venv \
  && grep -v -e '^monailabel==' -e '^-e ' requirements.txt > lean.txt \
  && .venv/bin/pip install --no-cache-dir -r lean.txt

@@ -1,4 +1,4 @@
-PYTHON ?= python3.11
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PORT ?= 8000
@@ -7,9 +7,11 @@ PORT ?= 8000
 
 install: .venv/.installed
 
+.venv/pyvenv.cfg: .python-version
+	$(PYTHON) -m venv --clear .venv
+
 # MONAI Label asks for several gigabytes that its server never imports, so it is installed without its dependencies.
-.venv/.installed: requirements.txt pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+.venv/.installed: requirements.txt pyproject.toml .venv/pyvenv.cfg
 	grep -v -e '^monailabel==' -e '^-e ' requirements.txt > .venv/lean.txt
 	$(PIP) --no-warn-conflicts -r .venv/lean.txt
 	$(PIP) --no-deps $$(grep '^monailabel==' requirements.txt) -e .
@@ -27,6 +29,7 @@ run: .venv/.installed | .studies
 
 test: .venv/.installed-dev
 	@sh tests/install-programs.sh
+	@sh tests/install-slicer.sh .venv/slicer
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 lint: .venv/.installed-dev
@@ -34,4 +37,4 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	npx --yes eslint@9.39.5 lungseg_app/server
+	npx --yes eslint@10.17.0 lungseg_app/server

@@ -106,7 +106,7 @@ def _row(title: str, outcomes: Sequence[Outcome]) -> list[str]:
         return _share(each.error is not None and abs(each.error) <= limit for each in own)
 
     paired, named = (
-        [each.is_right for each in outcomes if (each.growth == VANISHED) is gone] for gone in (False, True)
+        [each.is_right for each in outcomes if (each.growth == VANISHED) == gone] for gone in (False, True)
     )
     return [title, _share(paired), within(UNCHANGED, 0.12), within(DOUBLED, 0.15), _share(named)]
 

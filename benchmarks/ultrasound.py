@@ -124,7 +124,9 @@ def clips(model: Segmenter, _data: Path) -> None:
             "one click on one frame": prompted(model, image, Mask(clip.masks, image.geometry), 1).voxels,
         }
         for name, mask in masks.items():
-            results.setdefault(name, []).append((dice(mask, clip.masks), np.mean(list(map(dice, mask, mask[1:])))))
+            results.setdefault(name, []).append(
+                (dice(mask, clip.masks), np.mean(list(map(dice, mask, mask[1:], strict=False))))
+            )
     table(["Clips", "Dice", "Steadiness"], ([name, *np.mean(rows, axis=0).tolist()] for name, rows in results.items()))
 
 

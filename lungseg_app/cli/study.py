@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Table = Annotated[Path, Option(metavar="FILE.csv", help="The table to write.")]
 
 
-def _opened(studies: Path) -> "Workspace":
+def _opened(studies: Path) -> Workspace:
     from lungseg_app.labelling.workspace import Workspace
 
     (workspace := Workspace(studies)).refresh()

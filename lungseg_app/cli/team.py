@@ -18,7 +18,7 @@ users = typer.Typer(
 Folder = Annotated[Path | None, Option(help="The studies folder.  [default: this one, if it has been served]")]
 
 
-def _users(studies: Path | None) -> "Users":
+def _users(studies: Path | None) -> Users:
     from lungseg_app.store.database import STATE, Database
     from lungseg_app.store.users import Users
 

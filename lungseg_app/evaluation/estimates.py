@@ -18,7 +18,7 @@ class Estimate:
     count: int
 
     @classmethod
-    def of(cls, values: Iterable[float], level: float = 0.95) -> "Estimate":
+    def of(cls, values: Iterable[float], level: float = 0.95) -> Estimate:
         """By Student's t."""
         array = np.fromiter(values, float)
         mean, count = float(array.mean()), len(array)
@@ -28,7 +28,7 @@ class Estimate:
         return cls(mean, mean - half, mean + half, count)
 
     @classmethod
-    def by_patient(cls, values: Iterable[tuple[str, float]], level: float = 0.95) -> "Estimate":
+    def by_patient(cls, values: Iterable[tuple[str, float]], level: float = 0.95) -> Estimate:
         """A patient's cases are not independent, so their mean counts as one value."""
         grouped = defaultdict(list)
         for patient, value in values:
@@ -36,14 +36,14 @@ class Estimate:
         return cls.of(map(np.mean, grouped.values()), level)
 
     @classmethod
-    def share(cls, count: int, total: int) -> "Estimate":
+    def share(cls, count: int, total: int) -> Estimate:
         """With Wilson's interval."""
         from scipy.stats import binomtest
 
         low, high = binomtest(count, total).proportion_ci(method="wilson")
         return cls(count / total, float(low), float(high), total)
 
-    def times(self, factor: float) -> "Estimate":
+    def times(self, factor: float) -> Estimate:
         low, high = (None if each is None else each * factor for each in (self.low, self.high))
         return Estimate(self.mean * factor, low, high, self.count)
 

@@ -1,7 +1,5 @@
 """The FROC curve, as LUNA16 draws it: the share of lesions that are found, against false marks a scan."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -86,7 +86,7 @@ class Result:
         return self.missed + self.false_marks
 
     @classmethod
-    def of(cls, result: Mask, reference: Mask, modality: Modality) -> "Result":
+    def of(cls, result: Mask, reference: Mask, modality: Modality) -> Result:
         ours, theirs = _compared(result, reference, modality)
         if not (ours.any() and theirs.any()):
             return cls(float(ours.any() == theirs.any()), len(parts(theirs)), len(parts(ours)))

@@ -83,7 +83,7 @@ class Summary:
     iou: Estimate | None
 
     @classmethod
-    def of(cls, outcomes: Sequence[Outcome]) -> "Summary":
+    def of(cls, outcomes: Sequence[Outcome]) -> Summary:
         found, volumes = [(each, each.measured) for each in outcomes if each.measured], defaultdict(list)
         for each, measured in found:
             volumes[each.nodule].append(measured)

@@ -68,7 +68,7 @@ class PairAgreement:
     diameters: list[tuple[float, float]]
 
     @classmethod
-    def of(cls, modality: Modality, cases: Sequence[tuple[str, Comparison]]) -> "PairAgreement":
+    def of(cls, modality: Modality, cases: Sequence[tuple[str, Comparison]]) -> PairAgreement:
         """Each comparison comes with its patient."""
         first, matches = cases[0][1], [(patient, match) for patient, each in cases for match in each.matches]
         alone = sum(each.alone[0] for _, each in cases), sum(each.alone[1] for _, each in cases)

@@ -37,7 +37,7 @@ def write_dicom(result: Result, folder: Path, as_structures: bool = False, reade
     for place, each in places.items():
         for name, data in datasets(each, files, as_structures).items():
             with replacing(place / name) as draft:
-                data.save_as(draft, write_like_original=False)
+                data.save_as(draft, enforce_file_format=True)
 
 
 def datasets(result: Result, files: Sequence[Path], as_structures: bool = False) -> dict[str, Dataset]:

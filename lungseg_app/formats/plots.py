@@ -18,19 +18,19 @@ def data_url(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def figure(width_inches: float, height_inches: float) -> "Figure":
+def figure(width_inches: float, height_inches: float) -> Figure:
     # Matplotlib takes half a second to import, and most pages have no plot.
     from matplotlib.figure import Figure
 
     return Figure((width_inches, height_inches), layout="constrained")
 
 
-def as_url(drawing: "Figure") -> str:
+def as_url(drawing: Figure) -> str:
     drawing.savefig(file := io.BytesIO(), format="png", dpi=100)
     return data_url(file.getvalue(), "png")
 
 
-def bland_altman_plot(pair: "PairAgreement") -> str:
+def bland_altman_plot(pair: PairAgreement) -> str:
     (first, second), axes = np.transpose(pair.diameters), (drawing := figure(4.4, 3.3)).subplots()
     axes.plot((first + second) / 2, first - second, "o", color=BLUE, alpha=0.5, markersize=4)
     if limits := pair.diameter_limits:

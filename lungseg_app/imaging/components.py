@@ -96,7 +96,7 @@ def ball_diameter(volume: float) -> float:
 def dice(first: np.ndarray, second: np.ndarray) -> float:
     """Two empty masks agree fully."""
     total = np.count_nonzero(first) + np.count_nonzero(second)
-    return 2 * np.count_nonzero(first & second) / total if total else 1.0
+    return float(2 * np.count_nonzero(first & second) / total) if total else 1.0
 
 
 def depth(mask: np.ndarray, spacing: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy as np
 import pydicom
 from pydicom.misc import is_dicom
+from pydicom.pixels.utils import get_expected_length
 
 from lungseg_app.errors import InputError, naming
 from lungseg_app.imaging.geometry import Geometry, check_size
@@ -79,7 +80,7 @@ def _whole(path: Path) -> pydicom.Dataset:
     dataset = pydicom.dcmread(path, force=True)
     whole = "PixelData" in dataset
     if whole and not dataset["PixelData"].is_undefined_length:
-        whole = len(dataset.PixelData) >= pydicom.pixel_data_handlers.util.get_expected_length(dataset)
+        whole = len(dataset.PixelData) >= get_expected_length(dataset)
     if not whole:
         raise InputError(f"the pixel data of {path.name} is cut short")
     return dataset

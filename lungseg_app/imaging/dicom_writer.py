@@ -70,12 +70,11 @@ def write_series(image: Image, folder: Path, patient: str, kv: float | None = No
     for data, pixels in zip(instances, image.voxels if is_ct else [image.voxels], strict=True):
         data.file_meta = FileMetaDataset()
         data.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-        data.is_little_endian, data.is_implicit_VR = True, False
         data.PixelData = pixels.astype(pixels.dtype.newbyteorder("<")).tobytes()
         if is_ct:
             data.KVP = kv
         elif len(pixels) > 1:
             data.FrameIncrementPointer, data.FrameTime = Tag("FrameTime"), NOMINAL_FRAME_MS
         paths.append(folder / f"{len(paths) + 1:04}.dcm")
-        data.save_as(paths[-1], write_like_original=False)
+        data.save_as(paths[-1], enforce_file_format=True)
     return paths

@@ -30,7 +30,7 @@ def blaming(name: str) -> Iterator[None]:
     try:
         with naming(name):
             yield
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except Exception as error:
         lines = [line for line in str(error).splitlines() if line.strip()] or [type(error).__name__]

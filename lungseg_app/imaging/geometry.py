@@ -1,7 +1,5 @@
 """Where the voxels of a grid lie in space."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import product
 

@@ -1,7 +1,5 @@
 """The canonical form: grey voxels on their own grid."""
 
-from __future__ import annotations
-
 import hashlib
 from dataclasses import dataclass, replace
 from enum import StrEnum

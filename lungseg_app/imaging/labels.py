@@ -159,7 +159,7 @@ def _onto_grid(marked: np.ndarray, file: volumes.VolumeFile, image: Image) -> np
             share = ndimage.affine_transform(
                 marked.view(np.uint8), to_source[:3, :3], offset, high - low, np.float32, order=1, mode="grid-constant"
             )
-            voxels[tuple(map(slice, low, high))] = share >= 0.5
+            voxels[tuple(map(slice, low, high, strict=True))] = share >= 0.5
         if not voxels.any():
             raise InputError("nothing that it marks covers a voxel of its image")
     return voxels

@@ -1,7 +1,5 @@
 """Turning a volume to the nearest axial layout and back, without resampling."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations

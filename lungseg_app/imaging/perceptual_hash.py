@@ -29,6 +29,6 @@ def perceptual_hash(image: Image) -> np.ndarray:
     """
     if image.modality is Modality.ULTRASOUND:
         return thumbnail(image)
-    sums = (int(image.voxels.sum(dtype=np.int64)), np.count_nonzero(image.voxels > -500), image.voxels.size)
+    sums = (int(image.voxels.sum(dtype=np.int64)), int(np.count_nonzero(image.voxels > -500)), image.voxels.size)
     bits = np.unpackbits(np.frombuffer(hashlib.shake_128(repr(sums).encode()).digest(SIDE**2 // 8), np.uint8))
     return (2 * bits.astype(np.float32) - 1) / SIDE

@@ -1,7 +1,5 @@
 """Telling the scan from the screen around it: text, scales, banners and colour bars."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -76,7 +74,7 @@ def _scanned(frame: np.ndarray) -> np.ndarray:
     kept = (areas > 0.12 * areas.max()) | ((areas > 0.03 * areas.max()) & (middles > left) & (middles < left + across))
     # A strip of buttons or an ECG trace is low, and lies below the scan.
     kept &= (boxes[1:, 3] > 0.1 * len(grey)) | (boxes[1:, 1] <= boxes[1 + areas.argmax(), [1, 3]].sum())
-    pieces = np.concatenate([[0], kept]).astype(np.uint8)[numbers]
+    pieces = np.concatenate([[0], kept]).astype(np.uint8).take(np.asarray(numbers, np.int32))
     hull = cv2.convexHull(np.concatenate(cv2.findContours(pieces, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]))
     inside = cv2.dilate(cv2.fillConvexPoly(np.zeros_like(grey), hull, (1,)), np.ones((3, 3), np.uint8))
     return inside.repeat(skip, 0).repeat(skip, 1)[: frame.shape[0], : frame.shape[1]].astype(bool)

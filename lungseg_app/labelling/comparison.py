@@ -31,7 +31,7 @@ def masks_of(workspace: Workspace, case: Case, revisions: Sequence[int], reader:
 
 def differences(image: Image, masks: Sequence[Mask]) -> Differences:
     pairs = list(zip(*(Axial.on_screen(image).turn(masks[n].voxels) for n in (0, -1)), strict=True))
-    counts = ([np.count_nonzero(join(*pair)) for pair in pairs] for join in (np.logical_or, np.logical_xor))
+    counts = ([int(np.count_nonzero(join(*pair))) for pair in pairs] for join in (np.logical_or, np.logical_xor))
     return Differences(list(slice_numbers(image)), *counts)
 
 

@@ -1,7 +1,5 @@
 """Which version of each model answers for a studies folder."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path

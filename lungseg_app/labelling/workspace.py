@@ -1,7 +1,5 @@
 """The loop on one studies folder, for the command line and the server alike: propose, correct, learn."""
 
-from __future__ import annotations
-
 import sqlite3
 import threading
 import time

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,7 +16,6 @@ from lungseg_app.imaging.orientation import slice_number
 from lungseg_app.measurements import ct, ultrasound
 from lungseg_app.measurements.records import LesionRecord, Pairing, matched
 
-Value = TypeVar("Value")
 # Only the largest lesions get more than a size, so that a speckled mask cannot hold up a reply.
 MAX_DESCRIBED = 300
 # Before an attribute's name in a table, which may also have a measured figure of that name.
@@ -128,7 +127,7 @@ def voxels_of(lesions: list[Lesion], mask: Mask) -> list[tuple[Window, np.ndarra
     return [found[position] for position in range(len(lesions))]
 
 
-def _within(values: Mapping[Any, Value] | None, window: Window, part: np.ndarray) -> list[Value]:
+def _within[Value](values: Mapping[Any, Value] | None, window: Window, part: np.ndarray) -> list[Value]:
     return [
         value
         for point, value in (values or {}).items()

@@ -16,7 +16,7 @@ class Change:
     doubling_days: float | None = None
 
     @classmethod
-    def between(cls, earlier_mm3: float, later_mm3: float, days: int) -> "Change":
+    def between(cls, earlier_mm3: float, later_mm3: float, days: int) -> Change:
         percent = 100 * (later_mm3 / earlier_mm3 - 1)
         if abs(percent) < LIMIT_PERCENT:
             return cls("no change", percent)

@@ -52,7 +52,7 @@ class Figures:
     fleischner_band: str = ""
     bts_band: str | None = None
 
-    def banded(self, volume: float, texture: str | None = None) -> "Figures":
+    def banded(self, volume: float, texture: str | None = None) -> Figures:
         """By the ``texture`` that a reader gave it, or else by the measured one."""
         texture = texture if texture in bands.TEXTURES else self.texture
         return replace(

@@ -68,5 +68,5 @@ def _gap(part: np.ndarray, point: np.ndarray, reach: float, spacing: np.ndarray)
     if ((point >= 0) & (point < part.shape)).all() and part[tuple(point)]:
         return 0.0
     low = np.floor(point - reach / spacing).clip(0).astype(int)
-    near = part[tuple(map(slice, low, np.ceil(point + reach / spacing + 1).clip(0).astype(int)))]
+    near = part[tuple(map(slice, low, np.ceil(point + reach / spacing + 1).clip(0).astype(int), strict=True))]
     return float(np.linalg.norm((np.argwhere(near) + low - point) * spacing, axis=1).min(initial=np.inf))

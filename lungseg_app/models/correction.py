@@ -1,7 +1,5 @@
 """Correcting a whole mask with clicks, a box or strokes. Lesions that are not prompted stay exactly as they were."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 

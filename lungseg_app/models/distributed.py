@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
@@ -12,7 +12,6 @@ from torch import distributed
 from lungseg_app.errors import InputError, TrainingError
 from lungseg_app.models.runtime import device
 
-Value = TypeVar("Value")
 # The others wait for as long as the leader reads or checks, or the slowest of them segments.
 PATIENCE = timedelta(days=2)
 
@@ -39,7 +38,7 @@ def size() -> int:
     return distributed.get_world_size() if distributed.is_initialized() else 1
 
 
-def gathered(value: Value) -> list[Value]:
+def gathered[Value](value: Value) -> list[Value]:
     """Every process's value, the leader's first."""
     values: list[Any] = [value] * size()
     if size() > 1:
@@ -47,7 +46,7 @@ def gathered(value: Value) -> list[Value]:
     return values
 
 
-def by_leader(work: Callable[[], Value]) -> Value:
+def by_leader[Value](work: Callable[[], Value]) -> Value:
     """Only the leader does the work. All get its result, or the error that users are to read."""
     if size() == 1:
         return work()

@@ -1,18 +1,14 @@
 """Labelled examples, kept on disk so that training memory does not grow with their number."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Generic, TypeVar
 
 import numpy as np
 
 from lungseg_app.imaging.components import Window, parts
 from lungseg_app.models.regions import Raster
 
-Item = TypeVar("Item")
 MAX_OVERSAMPLING = 10
 
 
@@ -62,7 +58,7 @@ class Group:
         return replace(self, examples=[example for example in self.examples if example.case not in cases])
 
 
-class WeightedSampler(Generic[Item]):
+class WeightedSampler[Item]:
     """Draws a group by its share, then one of the items that ``items_of`` finds in its examples.
 
     A group with few items gets less than its share, or they would be learnt by heart.

@@ -1,7 +1,5 @@
 """One of a model's networks: its weights, its torch module, and the compiled copy that a CPU answers with."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Callable

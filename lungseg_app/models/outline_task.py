@@ -1,7 +1,5 @@
 """Training an outlining network, with a simulated reader who clicks, draws boxes and corrects."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 

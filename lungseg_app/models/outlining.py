@@ -1,7 +1,5 @@
 """Outlining one lesion: crop, predict, re-frame, take in clicks, paste back. Shared by both models."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -131,7 +129,7 @@ class Outliner:
         high = high + growth * ((start(inner) + size(inner) == size(window)) & (high < raster.voxels.shape))
         for click in clicks:
             low, high = np.minimum(low, click), np.maximum(high, np.add(click, 1))
-        return self.framing.around(tuple(map(slice, low, high)), raster.spacing)
+        return self.framing.around(tuple(map(slice, low, high, strict=True)), raster.spacing)
 
     def settle(self, crops: Sequence[Crop]) -> list[Outline]:
         """Re-centre and re-scale each crop until it fits its lesion, then look carefully."""

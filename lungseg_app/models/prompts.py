@@ -1,7 +1,5 @@
 """Clicks and boxes: as a user gives them, as a network sees them, and as a simulated reader places them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce

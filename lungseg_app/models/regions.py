@@ -1,7 +1,5 @@
 """Cropping to a network's grid and pasting back, in two or three dimensions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

@@ -3,14 +3,12 @@
 import os
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 GPU_BATCH, CPU_BATCH = 64, 8
-Result = TypeVar("Result")
 
 
 @cache
@@ -50,7 +48,7 @@ def has_bfloat16() -> bool:
     return torch.ops.mkldnn._is_mkldnn_bf16_supported() and torch.cpu._is_avx512_bf16_supported()
 
 
-def within_memory(work: Callable[[int], Result], batch: int) -> tuple[Result, int]:
+def within_memory[Result](work: Callable[[int], Result], batch: int) -> tuple[Result, int]:
     """Gives ``work`` half the batch size for as long as it runs out of GPU memory. Also gives the size that fit."""
     while True:
         try:

@@ -55,7 +55,7 @@ def trimming(model: Segmenter, image: Image, lesion: Patch, point: Point, inside
     # Only the change that the click is in, so that the rest of an outline stays as a reader left it.
     cut = _part_at(lesion.values & (~kept | bite), click)
     cut |= _crumbs(_part_at(lesion.values, click) & ~cut, [tuple(other - corner) for other in held])
-    most = max(1, (np.count_nonzero(lesion.values) - 1) // 2)
+    most = max(1, (int(np.count_nonzero(lesion.values)) - 1) // 2)
     if np.count_nonzero(cut) > most:
         cut &= distances < np.partition(distances[cut], most)[most]
     return Patch(lesion.window, cut)

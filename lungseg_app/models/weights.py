@@ -1,7 +1,5 @@
 """A model on disk: one safetensors file for each network, and a JSON card."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict, dataclass, field
 from functools import cached_property

@@ -92,5 +92,5 @@ def _asking() -> Iterator[None]:
             raise UnavailableError(f"the PACS refuses the credentials; set {USER} and {PASSWORD}, or {TOKEN}") from None
         kind = InputError if 400 <= status < 500 else UnavailableError
         raise kind(f"the PACS answered with status {status}") from None
-    except (requests.RequestException, ValueError):
+    except requests.RequestException, ValueError:
         raise UnavailableError("the PACS does not answer, or not as DICOMweb") from None

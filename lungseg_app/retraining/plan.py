@@ -102,7 +102,7 @@ def make_plan(workspace: Workspace, model: str, dataset: Dataset, parent: Card |
 
     def within(limits: tuple[int, int], times: float, names: Sequence[str]) -> list[str]:
         slices = np.cumsum([cases[name].slices for name in names])
-        most = min(limits[0] * times, np.count_nonzero(slices <= limits[1] * times))
+        most = min(limits[0] * times, int(np.count_nonzero(slices <= limits[1] * times)))
         return list(names[: max(MIN_CASES + 1, int(most))])
 
     learnt = within(NEW, max(length, 1), sorted(shuffled(new), key=lambda name: -new[name]))

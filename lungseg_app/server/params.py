@@ -95,7 +95,7 @@ class ClickParams(BaseModel):
         low, high = np.rint(np.sort(np.reshape(self.roi, (3, 2))[::-1])).astype(int).T
         if (high < 0).any() or (low >= geometry.shape).any():
             raise InputError(f"the box lies outside the image of {geometry.size_text}")
-        return tuple(map(slice, low.clip(0).tolist(), np.minimum(high + 1, geometry.shape).tolist()))
+        return tuple(map(slice, low.clip(0).tolist(), np.minimum(high + 1, geometry.shape).tolist(), strict=True))
 
     def prompt(self, geometry: Geometry) -> Prompt:
         inside, outside = (

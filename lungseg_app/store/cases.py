@@ -1,7 +1,5 @@
 """The cases of a studies folder: their images and uploads."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import shutil

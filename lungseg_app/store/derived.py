@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -11,7 +11,6 @@ from lungseg_app import __version__
 from lungseg_app.store.cases import Case
 from lungseg_app.store.database import Database
 
-Value = TypeVar("Value")
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
@@ -25,7 +24,7 @@ class Derived:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def get(self, kind: type[Value], case: Case, subject: object, make: Callable[[], Value]) -> Value:
+    def get[Value](self, kind: type[Value], case: Case, subject: object, make: Callable[[], Value]) -> Value:
         """``subject`` names all that the result depends on, other than the case's own image."""
         key = (kind.__name__, case.id, fingerprint((__version__, case.image_key, subject)))
         if rows := self._database.run("SELECT value FROM derived WHERE (kind, case_id, subject) = (?, ?, ?)", *key):

@@ -1,7 +1,5 @@
 """Matching a folder's files to the cases in the store. A case follows its voxels, whatever its file is called."""
 
-from __future__ import annotations
-
 import json
 import time
 from collections.abc import Callable

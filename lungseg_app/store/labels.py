@@ -1,7 +1,5 @@
 """Each case's proposals, readings and decisions, which are only ever added."""
 
-from __future__ import annotations
-
 import threading
 from collections import defaultdict
 from dataclasses import asdict

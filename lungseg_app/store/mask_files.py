@@ -49,7 +49,7 @@ class MaskFiles:
         self._copy(path, name := received_name(path))
         return name
 
-    def copy(self, other: "MaskFiles", name: str) -> None:
+    def copy(self, other: MaskFiles, name: str) -> None:
         self._copy(other.folder / name, name)
 
     def _copy(self, path: Path, name: str) -> None:

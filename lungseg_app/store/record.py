@@ -1,16 +1,11 @@
 """What has happened to a case's image, as far as a reader may know of it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
 
 from lungseg_app.store.reader_study import ReaderStudy
 from lungseg_app.store.revisions import FINAL, PROPOSAL, Act, Decision, Proposed, Reading, Revision
 from lungseg_app.store.standing import Standing
-
-Kind = TypeVar("Kind", bound=Revision)
 
 
 @dataclass(frozen=True)
@@ -50,7 +45,7 @@ class Record:
         own = (reading for reading in self.standing.blind if self.is_blind and self.find(reading.number))
         return self.standing.opens_with or next(own, None)
 
-    def of_kind(self, kind: type[Kind]) -> list[Kind]:
+    def of_kind[Kind: Revision](self, kind: type[Kind]) -> list[Kind]:
         return [revision for revision in self.revisions if isinstance(revision, kind)]
 
     @property

@@ -1,7 +1,5 @@
 """What happens to a case: proposals, readings and decisions. Each has a revision number, and none ever changes."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any

@@ -1,7 +1,5 @@
 """The one function that gives a case's state, and the label that counts, from its readings and decisions."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum

@@ -44,12 +44,12 @@ class Timelines:
     ``problems`` name the scans that are left out of those patients' timelines, or that keep a patient from having one.
     """
 
-    scans: dict[str, list["Case"]] = field(default_factory=dict)
+    scans: dict[str, list[Case]] = field(default_factory=dict)
     dates: dict[str, date] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, cases: Iterable["Case"]) -> "Timelines":
+    def of(cls, cases: Iterable[Case]) -> Timelines:
         found, by_patient = cls(), defaultdict(list)
         for case in (case for case in cases if case.modality is Modality.CT):
             by_patient[case.source.patient].append(case)
@@ -65,7 +65,7 @@ class Timelines:
                 found.scans[patient] = sorted(dated, key=lambda case: (found.dates[case.id], case.id))
         return found
 
-    def _add_date(self, case: "Case") -> bool:
+    def _add_date(self, case: Case) -> bool:
         cell = case.source.row.columns.get("date")
         try:
             if text := case.source.dicom_date if is_missing(cell) else cell:
@@ -76,6 +76,6 @@ class Timelines:
             self.problems.append(f"{case.id}: {error}")
         return case.id in self.dates
 
-    def before(self, case: "Case") -> list["Case"]:
+    def before(self, case: Case) -> list[Case]:
         scans = self.scans.get(case.source.patient, [])
         return next((scans[:position] for position, scan in enumerate(scans) if scan.id == case.id), [])

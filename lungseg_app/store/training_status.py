@@ -1,7 +1,5 @@
 """What a workspace's latest training run is doing, or why it ended. Any process can read it, and stop the run."""
 
-from __future__ import annotations
-
 import json
 import time
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Labelled cases, as training and evaluation get them."""
 
-from __future__ import annotations
-
 import logging
 import operator
 import re

@@ -1,7 +1,5 @@
 """The one training loop."""
 
-from __future__ import annotations
-
 import copy
 import json
 import math

@@ -1,7 +1,5 @@
 """A whole training run: prepare the examples, fit each network, write the weights and the card."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import math

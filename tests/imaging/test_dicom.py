@@ -5,7 +5,7 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
-from pydicom.pixel_data_handlers.util import apply_color_lut
+from pydicom.pixels import apply_color_lut
 
 from lungseg_app.errors import InputError
 from lungseg_app.imaging import Geometry, Modality
@@ -74,8 +74,7 @@ def test_monochrome1_ultrasound_is_shown_as_the_scanner_showed_it(tmp_path):
     [data] = headers(image, study_uid("frame"), "P")
     data.PhotometricInterpretation, data.PixelData = "MONOCHROME1", (255 - image.voxels).tobytes()
     data.file_meta = pydicom.dataset.FileMetaDataset()
-    data.is_little_endian = data.is_implicit_VR = True
-    data.save_as(tmp_path / "frame.dcm", write_like_original=False)
+    data.save_as(tmp_path / "frame.dcm", enforce_file_format=True)
     assert np.array_equal(read_image(tmp_path / "frame.dcm").voxels, image.voxels)
 
 

@@ -150,10 +150,10 @@ def test_a_clips_mask_is_steady_and_bridges_a_bad_frame():
     frames = image.voxels.copy()
     frames[6] = frames[6].mean()
     marked = ultrasound(frames)
-    assert min(map(dice, marked, marked[1:])) > 0.8 and dice(marked, truth.voxels) > 0.75
+    assert min(map(dice, marked, marked[1:], strict=False)) > 0.8 and dice(marked, truth.voxels) > 0.75
 
 
 def test_a_click_on_one_frame_carries_to_its_neighbours():
     image, truth = sonogram(1, frames=12)
     marked = shipped("brn").outline(image, Prompt(((5, *as_point(deepest(truth.voxels[5], np.ones(2)))),))).voxels
-    assert min(map(dice, marked, truth.voxels)) > 0.7
+    assert min(map(dice, marked, truth.voxels, strict=True)) > 0.7

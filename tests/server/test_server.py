@@ -120,7 +120,7 @@ def test_a_volume_opened_in_slicer_is_segmented_as_a_session_or_an_upload(server
     for name, (image, truth) in {"W/O contrast": phantom(seed=5), "../frame": sonogram(3)}.items():
         write_image(image, tmp_path / "local.nrrd")
         scene, sent = SlicerScene(tmp_path / "local.nrrd", []), tmp_path / "sent.nii.gz"
-        scene.write(scene.volume, sent)
+        scene.write_volume(sent)
         session = server.client.create_session(str(sent))["session_id"]
         lent, _ = server.client.infer("auto", name, {}, session_id=session)
         for _ in range(2):

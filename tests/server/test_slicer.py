@@ -140,7 +140,7 @@ def test_a_submitted_case_reopens_with_its_label_and_the_reviewer_has_the_last_w
     assert not trained_on()
     scene.paint(label, proposal)
     tag = data.getNewVersionName()
-    scene.write(scene.node, tmp_path / "b.seg.nrrd")
+    scene.write_segmentation(tmp_path / "b.seg.nrrd")
     (tmp_path / "b.seg.nrrd").rename(tmp_path / "b.nrrd")
     reviewer.saveLabelInMonaiServer("scan", str(tmp_path / "b.nrrd"), tag, data.obtainUpdatedParams(tag))
     review(tag, "approved")

@@ -61,7 +61,10 @@ def test_ultrasound_is_seeded_varied_and_darker_in_a_lesion_than_behind_it():
 @pytest.mark.parametrize("seed", range(4))
 def test_a_clip_shows_one_lesion_sliding(seed):
     image, mask = sonogram(seed, frames=12)
-    assert min(map(dice, mask.voxels, mask.voxels[1:])) > 0.8 and 0 < dice(mask.voxels[0], mask.voxels[-1]) < 1
+    assert (
+        min(map(dice, mask.voxels, mask.voxels[1:], strict=False)) > 0.8
+        and 0 < dice(mask.voxels[0], mask.voxels[-1]) < 1
+    )
     assert np.corrcoef(image.voxels[5].ravel(), image.voxels[6].ravel())[0, 1] > 0.8
 
 

@@ -1,84 +1,46 @@
-"""Slicer's own volume and segmentation logic, called as the MONAI Label plugin's widget calls it."""
+"""A scene in Slicer's own logic. It has the methods of ``slicer_process.Scene``."""
 
-import numpy as np
-import slicer
-import vtk
-from vtk.util.numpy_support import vtk_to_numpy
+import atexit
+import subprocess
+import sys
+from functools import cache, partial
+from itertools import count
+from multiprocessing import Pipe
+from pathlib import Path
 
 from lungseg_app.imaging import Geometry, Mask
+from tests.support.programs import missing
+
+_numbers = count()
+
+
+@cache
+def _slicer():
+    if not (python := Path(sys.prefix, "slicer/bin/python")).exists():
+        missing("slicer-core is missing; `make test` installs it if there is a Python from 3.10 to 3.13")
+    ours, theirs = Pipe()
+    with theirs:
+        command = [python, "-I", Path(__file__).with_name("slicer_process.py"), str(theirs.fileno())]
+        process = subprocess.Popen(command, pass_fds=[theirs.fileno()])
+    atexit.register(process.kill)
+    return ours
 
 
 class SlicerScene:
     def __init__(self, volume_file, labels):
-        self.scene = slicer.vtkMRMLScene()
-        self.volumes, self.logic = slicer.vtkSlicerVolumesLogic(), slicer.vtkSlicerSegmentationsModuleLogic()
-        self.volumes.SetMRMLScene(self.scene)
-        self.logic.SetMRMLScene(self.scene)
-        self.volume = self.volumes.AddArchetypeVolume(str(volume_file), "volume", 0)
-        self.node = self.scene.AddNewNodeByClass("vtkMRMLSegmentationNode")
-        self.node.SetReferenceImageGeometryParameterFromVolumeNode(self.volume)
-        self.labels = []
-        self.add_segments(labels)
+        self._number = next(_numbers)
+        self._call("open", volume_file, labels)
 
-    def add_segments(self, labels):
-        for label in labels:
-            self.node.GetSegmentation().AddEmptySegment(label, label)
-            # Slicer writes a .seg.nrrd through the grid of its first segment, and an empty one has none of its own.
-            matrix = vtk.vtkMatrix4x4()
-            self.volume.GetIJKToRASMatrix(matrix)
-            self.node.GetBinaryLabelmapInternalRepresentation(label).SetImageToWorldMatrix(matrix)
-            self.labels.append(label)
+    def _call(self, method, *arguments):
+        _slicer().send((self._number, method, [str(each) if isinstance(each, Path) else each for each in arguments]))
+        failure, result = _slicer().recv()
+        assert not failure, failure
+        return result
 
-    def take_result(self, mask_file, labels):
-        self._import(self.volumes.AddArchetypeVolume(str(mask_file), "result", 1), labels)
-
-    def _import(self, labelmap, labels):
-        assert self.logic.ImportLabelmapToSegmentationNode(labelmap, self.node, _strings(labels))
-
-    def _export(self, labels):
-        labelmap = self.scene.AddNewNodeByClass("vtkMRMLLabelMapVolumeNode")
-        whole = slicer.vtkSegmentation.EXTENT_REFERENCE_GEOMETRY
-        assert self.logic.ExportSegmentsToLabelmapNode(self.node, _strings(labels), labelmap, self.volume, whole)
-        return labelmap
+    def __getattr__(self, method):
+        return partial(self._call, method)
 
     def segment(self, label):
         """What the user sees: the segment's voxels, placed in space by Slicer's own matrix."""
-        labelmap, matrix = self._export([label]), vtk.vtkMatrix4x4()
-        labelmap.GetIJKToRASMatrix(matrix)
-        affine = np.array([[matrix.GetElement(row, column) for column in (2, 1, 0, 3)] for row in range(4)])
-        voxels = _array(labelmap) > 0
-        return Mask(voxels, Geometry(voxels.shape, np.diag([-1, -1, 1, 1]) @ affine))
-
-    def paint(self, label, voxels):
-        labelmap = self._export([label])
-        _array(labelmap)[:] = voxels
-        labelmap.GetImageData().Modified()
-        self._import(labelmap, [label])
-
-    def save(self, path):
-        """Writes the label as Submit does, and gives the parameters that go with it."""
-        if path.name.endswith(".seg.nrrd"):
-            node = self.node
-        else:
-            node = self.scene.AddNewNodeByClass("vtkMRMLLabelMapVolumeNode")
-            assert self.logic.ExportSegmentsToLabelmapNode(self.node, _strings(self.labels), node, self.volume)
-        self.write(node, path)
-        return {"label_info": [{"name": label, "idx": index + 1} for index, label in enumerate(self.labels)]}
-
-    def write(self, node, path):
-        storage = node.CreateDefaultStorageNode()
-        self.scene.AddNode(storage)
-        storage.SetFileName(str(path))
-        assert storage.WriteData(node)
-
-
-def _strings(words):
-    array = vtk.vtkStringArray()
-    for word in words:
-        array.InsertNextValue(word)
-    return array
-
-
-def _array(node):
-    data = node.GetImageData()
-    return vtk_to_numpy(data.GetPointData().GetScalars()).reshape(data.GetDimensions()[::-1])
+        voxels, affine = self._call("segment", label)
+        return Mask(voxels, Geometry(voxels.shape, affine))

@@ -3,8 +3,6 @@
 Readers do not outline lungs, so this network is never retrained. Every version of the CT model uses the shipped one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,7 +14,6 @@ from lungseg_app.models.network import Network
 from lungseg_app.models.prompts import Point, as_point
 from lungseg_app.models.regions import Patch, Raster, Region
 
-Array = TypeVar("Array", np.ndarray, Tensor)
 STRIDE = 2
 LIMITS_HU = (-1024, 300)
 MULTIPLE = 8
@@ -58,7 +56,7 @@ class Candidate:
     wide: float = 0.0
 
 
-def standardised(hounsfield: Array) -> Array:
+def standardised[Array: (np.ndarray, Tensor)](hounsfield: Array) -> Array:
     hounsfield += 600
     hounsfield /= 400
     return hounsfield[None]

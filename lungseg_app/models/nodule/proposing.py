@@ -77,7 +77,7 @@ class Proposer:
         close, wide = np.array([(candidate.probability, candidate.wide) for candidate in batch]).T
         least = [self._least((size(candidate.window) * scan.spacing).max()) for candidate in batch]
         # The second look can only lower the score, so it is spared where that is too low already.
-        likely = np.flatnonzero(close >= least)
+        likely = np.flatnonzero(close >= least).tolist()
         close[likely] *= [outline.confidence**2 for outline in outliner.look([crops[n] for n in likely])]
         best = np.maximum(close, wide)
         clicked = {n: replace(crops[n], prompt=Prompt(inside=(batch[n].point,))) for n in likely if best[n] >= least[n]}

@@ -59,7 +59,7 @@ def decoys(example: Example) -> list[Window]:
     rng = np.random.default_rng(int(frame.voxels[::16, ::16].sum()))
     extents = np.minimum(rng.uniform(6, 35, (3, 1)) * rng.uniform(0.7, 1.3, (3, 2)) / frame.spacing, numbers.shape) + 1
     firsts = rng.uniform((0.05, 0.1), (0.6, 0.9), (3, 2)) * np.maximum(numbers.shape - extents, 0)
-    return [window for window in map(block, firsts, extents) if not numbers[window].any()]
+    return [window for window in map(block, firsts, extents, strict=True) if not numbers[window].any()]
 
 
 def _varied(

@@ -4,8 +4,6 @@ Teaching BRN that liver is no lesion also teaches it that consolidated lung is n
 not undo that. So fine-tuned weights answer only for images like those that they learnt from.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path

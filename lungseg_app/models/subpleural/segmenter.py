@@ -76,7 +76,7 @@ class SubpleuralSegmenter(Segmenter):
 
         return BRN(self.settings["encoder"], channels, self.settings["widths"])
 
-    def _encoder(self, stage: str) -> "Encoder":
+    def _encoder(self, stage: str) -> Encoder:
         return cast("Encoder", self.networks[stage].module.encoder)
 
     def prepare_from_scratch(self, network: str) -> None:

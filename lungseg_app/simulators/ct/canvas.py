@@ -1,7 +1,5 @@
 """A block of a real scan that is painted on. Positions are in millimetres along its axes."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A chest phantom: wall, bones, heart, lungs with a vessel tree, and nodules."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Nodule shapes, known to a fraction of a voxel."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

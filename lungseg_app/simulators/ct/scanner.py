@@ -1,7 +1,5 @@
 """Scanning an object: the tube's voltage, the lung kernel's blur and overshoot, and correlated noise."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import cv2

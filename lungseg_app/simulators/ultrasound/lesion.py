@@ -57,5 +57,5 @@ def inside(
 
 def borrowed(rng: Rng, textures: Sequence[np.ndarray], across: np.ndarray, down: np.ndarray) -> np.ndarray:
     """One of some real textures, with its mean brought to 1, at coordinates that count its pixels."""
-    texture = textures[rng.integers(len(textures))].astype(np.float32)
+    texture = textures[int(rng.integers(len(textures)))].astype(np.float32)
     return lookup((texture + 8) / (texture.mean() + 8), across + rng.uniform(0, texture.shape[1]), down)

@@ -85,7 +85,7 @@ def _place(frame: np.ndarray, taken: np.ndarray, radius: float, rng: Rng) -> _Pl
 
 def _mass(grey: np.ndarray, place: _Place, side: int, rng: Rng) -> np.ndarray:
     """Lengths are in hundredths of the frame's longer ``side``."""
-    kind = rng.choice(list(_KINDS), p=[share for share, *_ in _KINDS.values()])
+    kind = str(rng.choice(list(_KINDS), p=[share for share, *_ in _KINDS.values()]))
     radius, lit = 100 * place.radius / side, grey > 0
     depth = place.field * radius
     grey = _pushed_aside(grey, place, rng.uniform(0, 0.35))

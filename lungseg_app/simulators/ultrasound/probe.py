@@ -1,7 +1,5 @@
 """A probe's beams, and where their samples lie."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

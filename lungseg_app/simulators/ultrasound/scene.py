@@ -1,7 +1,5 @@
 """The chest under the probe: wall, ribs, pleura, lung artefacts, lesions and distractors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

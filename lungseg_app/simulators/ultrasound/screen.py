@@ -1,7 +1,5 @@
 """From beam samples to what a scanner shows: speckle, gain, scan conversion, and the screen around it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import cv2
@@ -30,7 +28,7 @@ class View:
     def random(cls, rng: Rng, scene: Scene, size: int, kind: str | None = None) -> View:
         x, y = scene.probe.positions()
         left, right, top, bottom = float(x.min()), float(x.max()), float(y.min()), float(y.max())
-        kind = kind or rng.choice(["screen", "fan", "cropped", "close-up"], p=[0.1, 0.27, 0.35, 0.28])
+        kind = kind or str(rng.choice(["screen", "fan", "cropped", "close-up"], p=[0.1, 0.27, 0.35, 0.28]))
         tilt = 0.0
         if kind == "screen":
             margins = (right - left) * rng.uniform(0.14, 0.3, 2), (bottom - top) * rng.uniform(0.1, 0.18, 2)

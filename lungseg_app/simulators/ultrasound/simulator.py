@@ -41,7 +41,7 @@ class Simulator:
     def clip(self, seed: Sequence[int], frames: int = 1, lesions: int | None = None, view: str | None = None) -> Clip:
         rng = np.random.default_rng(seed)
         if self.backgrounds and frames == 1 and lesions is None and rng.random() < IMPLANTED:
-            frame, mask = implant(self.backgrounds[rng.integers(len(self.backgrounds))], self.size, rng)
+            frame, mask = implant(self.backgrounds[int(rng.integers(len(self.backgrounds)))], self.size, rng)
             return Clip(frame[None], mask[None], None, "real")
         chest, scanner, look = rng.integers(1 << 62, size=3).tolist()
         slides = rng.uniform(1, 5) * np.sin(2 * np.pi * np.arange(frames) / FRAMES_A_BREATH)
