@@ -65,6 +65,12 @@ def test_one_bad_file_gets_a_line_and_stops_nothing(lungseg, tmp_path):
     assert (row["id"], row["unit"]) == ("'=1+1", "px")
 
 
+def test_without_monai_label_serve_says_how_to_get_it(lungseg, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "monailabel", None)
+    status, _, err = lungseg("serve", tmp_path)
+    assert status == 1 and "needs MONAI Label" in err and "make install" in err
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 from lungseg_app.imaging import Geometry, Image
+from lungseg_app.imaging.files import read_image
 from lungseg_app.imaging.perceptual_hash import SAME, perceptual_hash
 from lungseg_app.retraining.split import Member, assign, is_held_out
 from lungseg_app.simulators.ct import scanner
-from tests.support.images import frames_image, phantom, sonogram
+from tests.support.images import SAMPLES, frames_image, phantom, sonogram
 
 
 def member(number, patient, picture=None):
@@ -63,6 +64,15 @@ def test_a_frame_that_was_resized_and_compressed_is_a_copy_and_another_frame_is_
     copy = cv2.imdecode(cv2.imencode(".jpg", shrunk, [cv2.IMWRITE_JPEG_QUALITY, 75])[1], cv2.IMREAD_GRAYSCALE)
     assert perceptual_hash(frame) @ perceptual_hash(frames_image(copy[None])) > SAME
     assert all(perceptual_hash(frame) @ perceptual_hash(sonogram(seed)[0]) < SAME for seed in range(1, 8))
+
+
+@pytest.mark.parametrize(
+    ("name", "digest", "signs"),
+    [("ct-labelled.nii.gz", "b7f658d6d6c9", "f2274e8f2db0"), ("us-clip.nrrd", "9b0c37641d9d", "00181800001f")],
+)
+def test_an_image_keeps_the_digest_and_the_hash_that_earlier_stores_know_it_by(name, digest, signs):
+    image = read_image(SAMPLES / name)
+    assert (image.digest()[:12], np.packbits(perceptual_hash(image) > 0)[:6].tobytes().hex()) == (digest, signs)
 
 
 def test_a_reoriented_scan_is_a_copy_and_another_scan_of_its_phantom_is_not():
