@@ -26,8 +26,6 @@ def evaluate(
     weights: Weights = None,
 ) -> None:
     """Score the models against a folder's masks."""
-    from tqdm import tqdm
-
     from lungseg_app.evaluation import froc as curves
     from lungseg_app.evaluation.metrics import score
     from lungseg_app.evaluation.reader import prompted
@@ -36,13 +34,14 @@ def evaluate(
     from lungseg_app.labelling.datasets import read_dataset
     from lungseg_app.labelling.live_models import LiveModels
     from lungseg_app.models.catalogue import name_for
+    from lungseg_app.progress import progress
 
     dataset, models = read_dataset(studies, labels).where(where), LiveModels.for_command(studies, weights)
     if froc and (clicks or box is not None):
         raise InputError("--froc judges unprompted proposals, so it goes with neither --clicks nor --box")
     results: dict[str, list[CaseScores]] = {}
     marks: list[curves.ScanMarks] = []
-    for case in tqdm(dataset.cases, unit="case", disable=None, leave=False):
+    for case in progress(dataset.cases, unit="case"):
         image, reference = case.read()
         model = models.suited_to(image.modality).segmenter
         with naming(case.id):

@@ -126,17 +126,18 @@ def _shares(text: str | None, count: int) -> list[float | None]:
 def _progress_bar(silent: bool) -> Iterator[Callable[[str, float, float], None]]:
     import sys
 
-    from tqdm import tqdm
+    from lungseg_app.progress import progress
 
     layout = "{percentage:3.0f}% |{bar:30}| {elapsed} {desc}"
     # A log gets a line now and then, and a terminal a moving bar.
-    with tqdm(
+    with progress(
         total=1.0,
         bar_format=layout,
         miniters=0,
         mininterval=0.2 if sys.stderr.isatty() else 30,
         delay=1,
         disable=silent,
+        leave=True,
     ) as bar:
 
         def report(doing: str, done: float, loss: float) -> None:

@@ -5,8 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from tqdm import tqdm
-
 from lungseg_app.commands.manifest import NAME, Exported, Manifest
 from lungseg_app.errors import InputError, naming
 from lungseg_app.formats.dicom import write_dicom
@@ -18,6 +16,7 @@ from lungseg_app.labelling.notices import counted
 from lungseg_app.labelling.results import result_of, result_of_reading
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.models import catalogue
+from lungseg_app.progress import progress
 from lungseg_app.retraining.plan import members_of, split_for_good
 from lungseg_app.retraining.split import is_held_out
 from lungseg_app.store.cases import Case
@@ -41,7 +40,7 @@ def export_labels(workspace: Workspace, out: Path, layout: str, key: Path | None
     names, patients = _renumbered(cases) if training_set else ({}, {})
     manifest, sides, problems = Manifest(layout, workspace.labels.study, names), _sides(workspace, cases), []
     labelled.sort(key=lambda entry: names.get(entry[0].id, entry[0].id))
-    for case, record in tqdm(labelled, unit="case", disable=None, leave=False):
+    for case, record in progress(labelled, unit="case"):
         name, patient = names.get(case.id, case.id), patients.get(case.source.patient, case.source.patient)
         try:
             with naming(case.id):

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from lungseg_app.errors import InputError, naming
 from lungseg_app.formats.tables import write_table
@@ -17,6 +16,7 @@ from lungseg_app.imaging.pictures import write_still
 from lungseg_app.imaging.volumes import write_volume
 from lungseg_app.labelling.datasets import ORIGIN, read_dataset
 from lungseg_app.models.nodule.anatomy import axial_scan, shipped_anatomy
+from lungseg_app.progress import progress
 from lungseg_app.simulators.ct import scanner
 from lungseg_app.simulators.ct.chest import Chest, Design
 from lungseg_app.simulators.ct.implant import DIAMETERS_MM, implant
@@ -84,7 +84,7 @@ def simulate_ultrasound(
     cut = cut_textures((image.voxels[0], mask.voxels[0]) for _, image, mask in _real(textures, Modality.ULTRASOUND))
     healthy = [image.voxels[0] for _, image, mask in _real(backgrounds, Modality.ULTRASOUND) if not mask.voxels.any()]
     simulator = Simulator(size, cut, healthy)
-    for number in tqdm(range(count), unit="case", disable=None):
+    for number in progress(range(count), unit="case"):
         clip, name = simulator.clip((seed, number), frames), f"us-{seed}-{number:05}"
         image, mask = clip.labelled()
         ending = ".png" if frames == 1 else ".nrrd"
@@ -114,7 +114,7 @@ def simulate_phantoms(
         for voltage in scanner.VOLTAGES
         for noise in scanner.NOISE_INDICES
     ]
-    for layout in tqdm(range(count), unit="phantom", disable=None):
+    for layout in progress(range(count), unit="phantom"):
         rng = np.random.default_rng((seed, layout))
         chest, patient = Chest(design, rng), f"phantom-{seed}-{layout:03}"
         for number, choice in enumerate(np.resize(rng.permutation(len(protocols)), scans)):
@@ -138,7 +138,7 @@ def simulate_implants(
     if not all(DIAMETERS_MM[0] <= diameter <= DIAMETERS_MM[1] for diameter in diameters_mm):
         raise InputError("expected the diameters from {} to {}, got {} to {}".format(*DIAMETERS_MM, *diameters_mm))
     folder, rng, made = _Folder(out, origin), np.random.default_rng(seed), 0
-    for scan, (patient, image, mask) in enumerate(tqdm(_real(backgrounds, Modality.CT), unit="scan", disable=None)):
+    for scan, (patient, image, mask) in enumerate(progress(_real(backgrounds, Modality.CT), unit="scan")):
         with naming(patient):
             axial, raster = axial_scan(image)
             sites, turned = shipped_anatomy().survey(raster).sites, axial.turn_image(image)

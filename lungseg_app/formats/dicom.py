@@ -80,6 +80,9 @@ def _date(data: Dataset, moment: datetime) -> None:
         if f"{prefix}Date" in data:
             setattr(data, f"{prefix}Date", f"{moment:%Y%m%d}")
             setattr(data, f"{prefix}Time", f"{moment:%H%M%S.%f}")
+    # highdicom lists itself last.
+    for item in data.get("ContributingEquipmentSequence", [])[-1:]:
+        item.ContributionDateTime = f"{moment:%Y%m%d%H%M%S.%f}"
 
 
 def _originals(image: Image, headers: Sequence[Dataset]) -> Originals:

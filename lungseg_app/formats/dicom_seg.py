@@ -1,12 +1,12 @@
 """A mask as a DICOM Segmentation, with a segment for each lesion."""
 
 from collections.abc import Callable, Sequence
-from copy import copy
+from copy import copy, deepcopy
 from typing import Any
 
 import highdicom as hd
 import numpy as np
-from pydicom import Dataset
+from pydicom import Dataset, uid
 from pydicom.sr import codedict
 from pydicom.sr.coding import Code
 from pydicom.tag import Tag
@@ -65,6 +65,7 @@ def segmentation(result: Result, originals: Originals, uids: Uids) -> Dataset:
         manufacturer_model_name="Lungseg",
         software_versions=__version__,
         device_serial_number="0",
+        omit_empty_frames=bool(lesions),
         content_label="LUNG_LESIONS",
         content_description="For research, not for diagnosis" + ". Checked frames only" * is_partial,
         series_description=f"Lungseg lesions, {'corrected' if result.reading else 'automatic'}",
@@ -84,6 +85,7 @@ def _stand_in(result: Result, original: Dataset, index: int, uids: Uids) -> Data
     data.update(
         {element.tag: copy(element) for element in original if element.tag.group in (0x8, 0x10, 0x12, 0x20, 0x32, 0x38)}
     )
+    data.SOPClassUID = uid.CTImageStorage
     data.SOPInstanceUID, (data.Rows, data.Columns) = f"2.25.{index}", geometry.shape[1:]
     data.FrameOfReferenceUID = original.get("FrameOfReferenceUID") or uids("frame of reference")
     data.ImagePositionPatient, data.PixelSpacing = (
@@ -118,6 +120,8 @@ def reference_to(original: Dataset) -> Dataset:
 
 def _refer_to_originals(made: Dataset, originals: Originals) -> None:
     for frame in made.PerFrameFunctionalGroupsSequence:
+        # Two segments' frames of one slice share their item.
+        frame.DerivationImageSequence = deepcopy(frame.DerivationImageSequence)
         [source] = frame.DerivationImageSequence[0].SourceImageSequence
         original, number = originals[int(source.ReferencedSOPInstanceUID.rpartition(".")[2])]
         source.update(reference_to(original))
@@ -132,8 +136,9 @@ def _refer_to_originals(made: Dataset, originals: Originals) -> None:
 
 def _leave_space(made: Dataset) -> None:
     """Without a pixel size there are no millimetres to give, and frames are placed by what they refer to alone."""
-    del made.FrameOfReferenceUID, made.PositionReferenceIndicator, made.SharedFunctionalGroupsSequence[0]
-    made.SharedFunctionalGroupsSequence, made.PatientOrientation = [Dataset()], ""
+    [shared], made.PatientOrientation = made.SharedFunctionalGroupsSequence, ""
+    del made.FrameOfReferenceUID, made.PositionReferenceIndicator
+    del shared.PixelMeasuresSequence, shared.PlaneOrientationSequence
     position = made.DimensionIndexSequence[1]
     position.DimensionIndexPointer, position.FunctionalGroupPointer = (
         Tag("InStackPositionNumber"),

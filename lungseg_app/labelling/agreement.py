@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
-from tqdm import tqdm
 
 from lungseg_app.errors import InputError
 from lungseg_app.evaluation.consensus import SharedLesion
@@ -18,6 +17,7 @@ from lungseg_app.labelling.notices import counted
 from lungseg_app.labelling.panel import Answer, Panel
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.measurements import Lesion
+from lungseg_app.progress import progress
 from lungseg_app.store.cases import Case
 from lungseg_app.store.record import Record
 from lungseg_app.store.revisions import FINAL, Act, Decision, Reading
@@ -51,7 +51,7 @@ def agreement(workspace: Workspace) -> Agreement:
     records, problems = workspace.labels.records(), []
     cases = [(case, readings) for case, record in records if len(readings := independent_readings(record)) > 1]
     by_pair, dices = defaultdict(list), []
-    for case, readings in tqdm(cases, unit="case", disable=None, leave=False):
+    for case, readings in progress(cases, unit="case"):
         try:
             comparisons = _of_case(workspace, workspace.cases.get(case.id), readings)
         except InputError as error:

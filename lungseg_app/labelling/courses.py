@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from tqdm import tqdm
-
 from lungseg_app.errors import InputError
 from lungseg_app.formats.course import Course, Observation
 from lungseg_app.labelling.follow_up import Baseline
@@ -11,6 +9,7 @@ from lungseg_app.labelling.pairing import Track
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.measurements import Lesion
 from lungseg_app.measurements.change import FIRST, NEW, NOT_SHOWN, VANISHED, Change
+from lungseg_app.progress import progress
 from lungseg_app.store.cases import Case
 
 NO_COURSE = "no patient has CT scans of two dates; cases.csv gives each scan its patient and date"
@@ -35,7 +34,7 @@ def missing_from(baseline: Baseline | None, lesions: list[Lesion]) -> list[tuple
 def courses(workspace: Workspace, patients: Iterable[str], problems: list[str]) -> Iterator[Course]:
     """Of those who have a timeline. A scan without a label is taken with its proposal."""
     timelines = workspace.cases.timelines.scans
-    for patient in tqdm(sorted(timelines.keys() & set(patients)), unit="patient", disable=None, leave=False):
+    for patient in progress(sorted(timelines.keys() & set(patients)), unit="patient"):
         try:
             scans = [workspace.cases.get(scan.id) for scan in timelines[patient]]
             if blind := [scan.id for scan in scans if workspace.labels.record(scan).is_blind]:

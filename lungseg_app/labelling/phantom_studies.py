@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from lungseg_app.errors import InputError
 from lungseg_app.evaluation.phantom import ScanScore, TrueNodule, scored
@@ -17,6 +16,7 @@ from lungseg_app.imaging import Mask, Modality
 from lungseg_app.labelling.carrying import align
 from lungseg_app.labelling.pairing import voxel_at
 from lungseg_app.labelling.workspace import Workspace
+from lungseg_app.progress import progress
 from lungseg_app.store.cases import Case
 from lungseg_app.store.revisions import Proposed, Reading
 
@@ -64,7 +64,7 @@ class PhantomStudies:
         if not listed and (len(group) < MIN_LABELLED_SCANS or not (is_phantom or self._is_rigid(group))):
             return
         study = PhantomStudy(name, self._live.title, self._table.name if listed else None)
-        for case in tqdm(group, unit="scan", disable=None, leave=False):
+        for case in progress(group, unit="scan"):
             try:
                 study.add(case.id, self._score(case, listed, references[case.id]), references[case.id])
             except InputError as error:

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tqdm import tqdm
-
 from lungseg_app.errors import ForbiddenError, InputError
 from lungseg_app.formats.result import Result, Signature
 from lungseg_app.labelling.notices import described, frame_ranges, names
 from lungseg_app.labelling.workspace import Workspace
+from lungseg_app.progress import progress
 from lungseg_app.store.cases import Case
 from lungseg_app.store.revisions import CONSENSUS, FILE, Reading
 from lungseg_app.store.standing import Standing
@@ -61,7 +60,7 @@ def _proposed(workspace: Workspace, case: Case, standing: Standing) -> Result:
 
 def each_result(workspace: Workspace, cases: Sequence[Case], problems: list[str]) -> Iterator[Result]:
     """A case that cannot be used stops no other."""
-    for case in tqdm(cases, unit="case", disable=None, leave=False):
+    for case in progress(cases, unit="case"):
         try:
             yield result_of(workspace, case)
         except InputError as error:

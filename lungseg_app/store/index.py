@@ -7,11 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from lungseg_app.errors import InputError
 from lungseg_app.imaging import Image
 from lungseg_app.imaging.labels import mask_ending
+from lungseg_app.progress import progress
 from lungseg_app.store.database import Database
 from lungseg_app.store.folder import Source, discover, file_stem, free_id, signature
 
@@ -49,7 +48,7 @@ class Index:
         survey = Survey(problems={problem.partition(": ")[0]: problem for problem in listing.problems})
         sources = {self._location(source): source for source in listing.sources}
         rows, changed, unusable = self._rows(), {}, set()
-        for location, source in tqdm(sources.items(), "Reading new images", disable=None, delay=3, leave=False):
+        for location, source in progress(sources.items(), "Reading new images", delay=3):
             row = rows.get(location)
             try:
                 now = signature(source.files)

@@ -74,7 +74,7 @@ def test_monochrome1_ultrasound_is_shown_as_the_scanner_showed_it(tmp_path):
     [data] = headers(image, study_uid("frame"), "P")
     data.PhotometricInterpretation, data.PixelData = "MONOCHROME1", (255 - image.voxels).tobytes()
     data.file_meta = pydicom.dataset.FileMetaDataset()
-    data.save_as(tmp_path / "frame.dcm", enforce_file_format=True)
+    data.save_as(tmp_path / "frame.dcm", implicit_vr=True, enforce_file_format=True)
     assert np.array_equal(read_image(tmp_path / "frame.dcm").voxels, image.voxels)
 
 
@@ -208,6 +208,7 @@ def test_scanners_ultrasound_has_the_right_greys_and_only_a_valid_pixel_size(rea
         # pydicom has no decoder for it; this is the sum that libjpeg gives.
         assert image.voxels.sum() == 13572107
         return
+    data.pixel_array_options(as_rgb=False)
     expected, kind = data.pixel_array, data.PhotometricInterpretation
     if kind == "PALETTE COLOR":
         expected = apply_color_lut(expected, data) / 257

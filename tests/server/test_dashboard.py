@@ -132,7 +132,7 @@ def test_a_candidate_can_be_promoted_which_renews_the_proposals_and_rolled_back(
 
 def test_retraining_starts_by_itself_after_n_labels_and_nothing_outlives_the_server(server, page, tmp_path):
     page.get_by_label("Retrain by itself").fill("4")
-    page.get_by_role("button", name="Save").click()
+    page.get_by_role("button", name="Save", exact=True).click()
     expect(page.get_by_role("alert")).to_contain_text("after 4 new labels")
     submit(server, 2, tmp_path)
     page.wait_for_timeout(3000)

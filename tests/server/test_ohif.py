@@ -288,11 +288,11 @@ def test_a_silent_server_holds_nothing_up_for_good_and_the_list_says_when_it_is_
     page.clock.fast_forward(21_000)
     expect(viewer.notices).to_contain_text("The server does not answer. Your edits are still here; try again.")
 
-    page.route("**/click*", lambda route: route.abort())
+    page.route("**/measure*", lambda route: route.abort())
     viewer.press("b")
     viewer.stroke(first, last)
     expect(page.locator("#lungseg-lesions")).to_contain_text("Out of date")
-    page.unroute("**/click*")
+    page.unroute("**/measure*")
     expect(viewer.lesions).to_have_count(len(parts(viewer.mask(shape))))
 
 

@@ -137,7 +137,7 @@ def test_a_flag_from_the_viewer_returns_to_its_reader_and_only_approving_approve
     rev.page.get_by_role("button", name="Review a label").click()
     rev.settled()
     rev.press("f")
-    expect(rev.page.get_by_label("Comment")).to_be_focused()
+    expect(rev.page.locator("#readings").get_by_label("Comment")).to_be_focused()
     rev.page.keyboard.type(COMMENT)
     rev.page.locator("#readings").get_by_role("button", name="Flag").click()
     expect(rev.notices).to_contain_text(COMMENT)

@@ -25,9 +25,7 @@ function summary(lesion) {
   const cells = [
     element('span', 'text-aqua-pale w-6 text-left', String(lesion.number)),
     element('span', 'flex-1 text-left', [size, kind].filter(Boolean).join(', ')),
-    element('span', 'text-aqua-pale', [place, sureness].filter(Boolean).join(', '), {
-      title: "The per cent is the model's confidence",
-    }),
+    element('span', 'text-aqua-pale', [place, sureness].filter(Boolean).join(', ')),
   ];
   const show = { title: `Show lesion ${lesion.number}`, onclick: () => session.jumpTo(lesion.at) };
   // The second click of a double one would land on the row that has moved up.
