@@ -14,7 +14,7 @@ from lungseg_app.imaging.files import write_image
 from lungseg_app.imaging.labels import read_mask
 from lungseg_app.store.folder import discover
 from tests.support.images import dice, restored, shipped, sonogram, world_points
-from tests.support.server import serving
+from tests.support.server import WITHOUT_BFLOAT16, serving
 from tests.support.slicer_scene import SlicerScene
 
 FAINTEST = 0.3
@@ -74,12 +74,15 @@ def false_marks(server, case, model, label):
     return {point: score(confidence) or FAINTEST for point, confidence in marks.items() if not label[point]}
 
 
-@pytest.fixture(scope="module", params=[("lungseg", ".nii.gz"), ("monailabel", ".seg.nrrd")], ids=lambda pair: pair[0])
+WAYS = [("lungseg", ".nii.gz", {}), ("monailabel", ".seg.nrrd", WITHOUT_BFLOAT16)]
+
+
+@pytest.fixture(scope="module", params=WAYS, ids=lambda way: way[0])
 def retrained(request, tmp_path_factory):
     """Propose, correct, retrain and propose again. Gives what came of each model's run."""
-    (launcher, ending), tmp_path, results = request.param, tmp_path_factory.mktemp("loop"), {}
+    (launcher, ending, settings), tmp_path, results = request.param, tmp_path_factory.mktemp("loop"), {}
     truths = write_cases(tmp_path / "studies")
-    with serving(tmp_path / "studies", launcher) as server:
+    with serving(tmp_path / "studies", launcher, settings=settings) as server:
         client = server.client
         assert not client.auth_enabled() and not client.train_status(check_if_running=True)
         info = client.info()

@@ -15,6 +15,7 @@ import requests
 from tests.support.images import ROOT
 
 PLUGINS = Path(sys.prefix, "monailabel/plugins/slicer")
+WITHOUT_BFLOAT16 = {"ONEDNN_MAX_CPU_ISA": "avx2", "ATEN_CPU_CAPABILITY": "avx2"}
 
 
 def plugin_module(relative):
@@ -57,7 +58,7 @@ def free_port():
 
 
 @contextmanager
-def serving(studies, launcher="lungseg", options=(), source=None):
+def serving(studies, launcher="lungseg", options=(), source=None, settings=None):
     port = free_port()
     command = {
         "lungseg": ["lungseg", "serve", source or studies],
@@ -66,6 +67,7 @@ def serving(studies, launcher="lungseg", options=(), source=None):
     scratch = studies.parent / f"client-{port}"
     scratch.mkdir()
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    environment |= settings or {}
     log = scratch / "server.log"
     with log.open("w") as output:
         process = subprocess.Popen(

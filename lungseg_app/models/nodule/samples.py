@@ -107,12 +107,13 @@ class FinderTask:
         self._hard: deque[Place] = deque(maxlen=600)
 
     def draw(self) -> Batch:
-        places = [self._place(self._rng.random()) for _ in range(self._batch)]
+        # Every batch has each kind of place in its share, so that a short run depends less on its draws.
+        places = [self._place(kind) for kind in (np.arange(self._batch) + self._rng.random()) / self._batch]
         inputs, target, weight = map(np.stack, zip(*(self._patch(*place) for place in places), strict=True))
         return Batch(inputs, target, weight, places, {example.case for example, _ in places})
 
     def _place(self, kind: float) -> Place:
-        """``kind`` is drawn from 0 to 1."""
+        """``kind`` runs from 0 to 1."""
         rng = self._rng
         if self._hard and kind < 0.15:
             example, centre = self._hard[rng.integers(len(self._hard))]
