@@ -49,11 +49,20 @@ def prompted(
         if fit.misfit < (MAX_GROWING_MISFIT if is_growing else MAX_MISFIT) and fit.ratio > LEAST_RATIO:
             mask.voxels[fresh.window] &= ~fresh.values | (track not in found)
             fresh = _of_volume(image, fresh, _scaled(earlier, before, image, fit), track.volume * fit.ratio)
-        elif not is_there:
+        elif track in found or not is_there:
             continue
-        mask.voxels[fresh.window] |= fresh.values
+        _add_apart(mask, fresh)
     near_misses = tuple(each for each in proposal.near_misses if not mask.voxels[each.point])
     return replace(proposal, mask=mask, near_misses=near_misses)
+
+
+def _add_apart(mask: Mask, lesion: Patch) -> None:
+    """Two outlines that touched would be measured as one lesion that has grown, and one that has vanished."""
+    around = widened(lesion.window, 1, mask.voxels.shape)
+    pieces = parts(lesion.within(around) & ~ndimage.maximum_filter(mask.voxels[around], 3))
+    if pieces:
+        inner, part = max(pieces, key=lambda item: np.count_nonzero(item[1]))
+        mask.voxels[around][inner] |= part
 
 
 def _tight(lesion: Patch) -> Patch:
