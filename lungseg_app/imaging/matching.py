@@ -17,14 +17,15 @@ from lungseg_app.imaging.image import Image
 
 # Bone is cut off, since the lung slides along the ribs.
 LIMITS_HU = (-1000, 0)
-WHOLE_MM, LEAST_CELLS = 8.0, 400
-# The demons take so many steps at each level, and smooth the bend over so many cells. The last level has about so many.
-STEPS, STIFFNESS, FINEST_CELLS = (40, 20, 10), 2.5, 120_000
-COARSEST_MM, FINEST_MM = 14.0, 3.1
+# The first shift is found on about so many cells, each within these sizes.
+SHIFT_CELLS, SHIFT_MM = 60_000, (2.0, 8.0)
+# The demons take so many steps at each level, and smooth the bend over so many cells.
+STEPS, STIFFNESS = (40, 20, 10), 2.5
+COARSEST_CELLS, COARSEST_MM, FINEST_CELLS, FINEST_MM = 2_000, (4.0, 14.0), 120_000, (3.1, 14.0)
 # A block has so many cells a side. For each size of cell, it is shifted by up to so many.
 CELLS, MATCHING = 17, ((2.5, 5), (1.25, 2))
 VESSEL_HU = 60
-PROBES, LUNG_HU = 15, -600
+PROBES, LUNG_HU, LEAST_CELLS = 15, -600, 400
 
 
 def _grid(count: np.ndarray | int, cell_mm: float) -> np.ndarray:
@@ -49,6 +50,10 @@ class _Scan:
     def extent(self) -> tuple[np.ndarray, np.ndarray]:
         corners = self.image.geometry.to_world(self.image.geometry.corners())
         return corners.min(axis=0), corners.max(axis=0)
+
+    def cell_mm(self, count: int, limits: tuple[float, float]) -> float:
+        """The size of which it holds ``count`` cells."""
+        return float(np.clip(np.cbrt(np.ptp(self.extent, axis=0).prod() / count), *limits))
 
     def covering(self, cell_mm: float) -> np.ndarray:
         low, high = self.extent
@@ -87,20 +92,21 @@ class Registration:
     def __init__(self, first: Image, second: Image) -> None:
         self._first, self._second = _Scan(first), _Scan(second)
         self._origin, self._cell_mm, self._moves = np.zeros(3), 1.0, self._shift().reshape(1, 1, 1, 3)
-        finest_mm = np.clip(np.cbrt(np.ptp(self._first.extent, axis=0).prod() / FINEST_CELLS), FINEST_MM, COARSEST_MM)
-        for cell_mm, steps in zip(np.geomspace(COARSEST_MM, finest_mm, len(STEPS)), STEPS, strict=True):
+        ends = self._first.cell_mm(COARSEST_CELLS, COARSEST_MM), self._first.cell_mm(FINEST_CELLS, FINEST_MM)
+        for cell_mm, steps in zip(np.geomspace(*ends, len(STEPS)), STEPS, strict=True):
             self._bend(cell_mm, steps)
 
     def _shift(self) -> np.ndarray:
-        grids = [scan.covering(WHOLE_MM) for scan in (self._second, self._first)]
-        blocks = [scan.at(grid, WHOLE_MM) for scan, grid in zip((self._second, self._first), grids, strict=True)]
+        scans = self._second, self._first
+        cell_mm = max(scan.cell_mm(SHIFT_CELLS, SHIFT_MM) for scan in scans)
+        grids = [scan.covering(cell_mm) for scan in scans]
+        blocks = [scan.at(grid, cell_mm) for scan, grid in zip(scans, grids, strict=True)]
         area, template = (sitk.GetImageFromArray(np.nan_to_num(each)) for each in blocks)
         masks = [sitk.GetImageFromArray(np.isfinite(each).astype(np.float32)) for each in blocks]
         overlap = int(0.4 * min(np.isfinite(each).sum() for each in blocks))
         scores = sitk.MaskedFFTNormalizedCorrelation(area, template, masks[0], masks[1], overlap)
-        return (grids[0].mean(axis=(0, 1, 2)) - grids[1].mean(axis=(0, 1, 2))) + WHOLE_MM * _peak(
-            sitk.GetArrayFromImage(scores)
-        )
+        there, here = (grid.mean(axis=(0, 1, 2)) for grid in grids)
+        return there - here + cell_mm * _peak(sitk.GetArrayFromImage(scores))
 
     def _bend(self, cell_mm: float, steps: int) -> None:
         points = self._first.covering(cell_mm)
@@ -144,9 +150,10 @@ class Registration:
         (low, high), moved = self._second.extent, self._moved(points)
         shown = points[((moved >= low) & (moved <= high)).all(axis=1)]
         probes = shown[np.random.default_rng(0).permutation(len(shown))[:PROBES]]
-        return float(np.median([self._correlation(point) for point in probes] or [0]))
+        return float(np.median([value for value in map(self._correlation, probes) if value is not None] or [0]))
 
-    def _correlation(self, point: np.ndarray) -> float:
+    def _correlation(self, point: np.ndarray) -> float | None:
+        """None where the scans show too little lung."""
         cell_mm = MATCHING[-1][0]
         blocks = (
             self._first.at(point + _grid(CELLS, cell_mm), cell_mm),
@@ -154,4 +161,4 @@ class Registration:
         )
         details, lungs = zip(*map(_vessels, blocks), strict=True)
         values = np.array(details)[:, np.logical_and(*lungs)]
-        return float(np.corrcoef(values)[0, 1]) if values.shape[1] > LEAST_CELLS and values.std(axis=1).all() else 0.0
+        return float(np.corrcoef(values)[0, 1]) if values.shape[1] > LEAST_CELLS and values.std(axis=1).all() else None

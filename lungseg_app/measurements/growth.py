@@ -18,6 +18,8 @@ BLUR_MM = 0.7
 # So much of its surroundings is compared. Within the second they grow with it, and by the third they stay in place.
 MARGIN_MM, GROWING_MM, STILL_MM = 3.5, 1.5, 6.5
 MAX_POINTS = 6000
+# A faint nodule's grey levels spread little more than the noise, which no fit explains.
+LEAST_SPREAD_HU = 130
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,4 +85,9 @@ def growth(earlier: Image, window: Window, part: np.ndarray, later: Image, centr
 
     starts = (np.array([0.1, 0.1, 0.1, logarithm]) for logarithm in (0.03, np.log(guess)))
     best = min((least_squares(residual, move, max_nfev=25) for move in starts), key=lambda fit: fit.cost)
-    return Growth(float(np.exp(best.x[3])), origin, centre + best.x[:3], float(best.fun.std() / (before.std() + 1)))
+    return Growth(
+        float(np.exp(best.x[3])),
+        origin,
+        centre + best.x[:3],
+        float(best.fun.std() / max(before.std(), LEAST_SPREAD_HU)),
+    )
