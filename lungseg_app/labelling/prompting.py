@@ -7,18 +7,27 @@ import numpy as np
 from scipy import ndimage
 
 from lungseg_app.imaging import Image, Mask
-from lungseg_app.imaging.components import ball_diameter, block, bounds, indices_in, parts, size, start, widened
+from lungseg_app.imaging.components import (
+    ball_diameter,
+    block,
+    bounds,
+    deepest,
+    indices_in,
+    parts,
+    size,
+    start,
+    widened,
+)
 from lungseg_app.labelling.pairing import Track, paired
 from lungseg_app.measurements import ct, measure, voxels_of
-from lungseg_app.measurements.change import LIMIT_PERCENT
+from lungseg_app.measurements.change import Change
 from lungseg_app.measurements.growth import Growth, growth
 from lungseg_app.models.model import Proposal, Segmenter
 from lungseg_app.models.prompts import Point, Prompt, as_point
 from lungseg_app.models.regions import Patch
 
 # A fit that leaves more unexplained is of a nodule that has changed its shape or density, or has gone.
-# Up to the second limit, a fit is still taken if it shows growth: so a poor one can never hide any.
-MAX_MISFIT, MAX_GROWING_MISFIT, LEAST_RATIO = 0.16, 0.25, 0.25
+MAX_MISFIT, LEAST_RATIO = 0.16, 0.25
 # Failing a fit, an outline is the earlier lesion if it keeps this share of its contrast, and about its diameter.
 LEAST_CONTRAST, DIAMETER_RATIOS = 0.6, (0.75, 2.0)
 # The measured volume jumps where a faint nodule begins to count as solid, so several shapes may have to be tried.
@@ -44,16 +53,32 @@ def prompted(
             fresh = _tight(model.lesion(image, Prompt(inside=(point,))))
         earlier, before = outline_of(track)
         fit = _growth(earlier, before, image, fresh, track)
-        is_there = _is_like(earlier, before, image, fresh)
-        is_growing = (is_there or track in found) and fit.ratio > 1 + LIMIT_PERCENT / 100
-        if fit.misfit < (MAX_GROWING_MISFIT if is_growing else MAX_MISFIT) and fit.ratio > LEAST_RATIO:
-            mask.voxels[fresh.window] &= ~fresh.values | (track not in found)
-            fresh = _of_volume(image, fresh, _scaled(earlier, before, image, fit), track.volume * fit.ratio)
-        elif track in found or not is_there:
-            continue
-        _add_apart(mask, fresh)
+        if fit.misfit > MAX_MISFIT or fit.ratio < LEAST_RATIO:
+            # The model may outline this nodule otherwise than its reader did, so it is compared with itself.
+            own = _tight(model.lesion(earlier, Prompt(inside=(_middle(earlier, before),))))
+            if not (own.values.any() and (track in found or _is_like(earlier, own, image, fresh))):
+                continue
+            fit = _checked(fit, _volume(image, fresh) / _volume(earlier, own), image.geometry.to_world(_centre(fresh)))
+        mask.voxels[fresh.window] &= ~fresh.values | (track not in found)
+        _add_apart(mask, _of_volume(image, fresh, _scaled(earlier, before, image, fit), track.volume * fit.ratio))
     near_misses = tuple(each for each in proposal.near_misses if not mask.voxels[each.point])
     return replace(proposal, mask=mask, near_misses=near_misses)
+
+
+def _checked(fit: Growth, ratio: float, centre: np.ndarray) -> Growth:
+    """A poor fit stands only if the ``ratio`` of two outlines says the same: growth, shrinkage or no change."""
+    is_borne_out = (
+        fit.ratio > LEAST_RATIO and Change.between(1, fit.ratio, 0).words == Change.between(1, ratio, 0).words
+    )
+    return fit if is_borne_out else replace(fit, ratio=ratio, centre=centre)
+
+
+def _centre(lesion: Patch) -> np.ndarray:
+    return start(lesion.window) + np.argwhere(lesion.values).mean(axis=0)
+
+
+def _middle(image: Image, lesion: Patch) -> Point:
+    return as_point(start(lesion.window) + deepest(lesion.values, image.geometry.spacing))
 
 
 def _add_apart(mask: Mask, lesion: Patch) -> None:
@@ -87,7 +112,7 @@ def _growth(earlier: Image, before: Patch, image: Image, fresh: Patch, track: Tr
     """The better of the fits that start from the registration's place, and from the model's outline."""
     starts = [(np.array(track.place), 1.0)]
     if volume := _volume(image, fresh):
-        starts.append((start(fresh.window) + np.argwhere(fresh.values).mean(axis=0), volume / _volume(earlier, before)))
+        starts.append((_centre(fresh), volume / _volume(earlier, before)))
     fits = (growth(earlier, before.window, before.values, image, image.geometry.to_world(at), r) for at, r in starts)
     return min(fits, key=lambda fit: fit.misfit)
 
