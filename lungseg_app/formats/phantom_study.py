@@ -123,7 +123,9 @@ class PhantomStudy:
                 known = [
                     (x, e.times(MEASURES[name][2])) for x, s in enumerate(levels.values()) if (e := getattr(s, name))
                 ]
-                axes.plot([x for x, _ in known], [e.mean for _, e in known], "o", color=BLUE, clip_on=False)
+                axes.plot(
+                    [x for x, _ in known], [e.mean for _, e in known], "o", color=BLUE, clip_on=False, in_layout=False
+                )
                 for x, estimate in (each for each in known if each[1].low is not None):
                     axes.vlines(x, estimate.low, estimate.high, color=BLUE, alpha=0.45)
                 axes.axhline(0, color="#566573", linewidth=0.8)
