@@ -30,12 +30,16 @@ app.add_typer(importing.app, name="import")
 app.add_typer(team.users, name="users")
 
 
+def _before_exit() -> None:
+    """Collecting torch's objects takes half a second. Triton, which training loads, lists any of its own as leaks."""
+    gc.unfreeze() if "triton" in sys.modules else gc.freeze()
+
+
 def main() -> None:
     end_with_parent()
     # NumPy's own threads would only take turns from the networks'.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Collecting torch's objects on the way out would take half a second.
-    atexit.register(gc.freeze)
+    atexit.register(_before_exit)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

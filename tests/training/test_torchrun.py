@@ -26,7 +26,7 @@ def torchrun(*words):
     run = subprocess.run(
         [*launcher, "-m", *words], capture_output=True, text=True, cwd=ROOT, env=environment, check=False
     )
-    assert run.returncode == 0, run.stderr
+    assert run.returncode == 0 and "leaked" not in run.stderr, run.stderr
     return run.stdout
 
 
