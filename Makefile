@@ -18,7 +18,8 @@ install: .venv/.installed
 	touch $@
 
 .venv/.installed-dev: requirements-dev.txt .venv/.installed
-	$(PIP) --no-warn-conflicts -c .venv/lean.txt -r requirements-dev.txt
+	grep == .venv/lean.txt > .venv/pins.txt
+	$(PIP) --no-warn-conflicts -c .venv/pins.txt -r requirements-dev.txt
 	touch $@
 
 .studies:
