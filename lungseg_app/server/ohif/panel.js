@@ -84,7 +84,10 @@ export function createPanel() {
     origin.textContent = isLabel ? `Label: ${standing.described}` : state.origin;
     alerts.replaceChildren(...notices());
     shownIf(readings, standing?.seen);
-    heading.textContent = state.lesions?.length > 1 ? `${state.lesions.length} lesions (Q: next), size and confidence` : 'Lesions: size and confidence';
+    heading.textContent =
+      state.lesions?.length > 1
+        ? `${state.lesions.length} lesions (Q: next), size and confidence`
+        : 'Lesions: size and confidence';
     setting.textContent = settingText();
     shownIf(model, !session.case?.without_model);
     shownIf(review, session.case?.reviewer && !standing?.blind);
