@@ -30,6 +30,11 @@ def middle(window: Window) -> np.ndarray:
     return start(window) + (size(window) - 1) / 2
 
 
+def centroid(window: Window, part: np.ndarray) -> np.ndarray:
+    """As an index of the whole array."""
+    return start(window) + np.argwhere(part).mean(axis=0)
+
+
 def block(first: np.ndarray, count: np.ndarray) -> Window:
     return tuple(slice(int(a), int(a + n)) for a, n in zip(first, count, strict=True))
 

@@ -77,9 +77,7 @@ def _placed(pixels: np.ndarray, shape: tuple[int, ...], groups: Sequence[pydicom
         fits = np.abs(exact - indices).max() < 0.25 and np.allclose(np.abs(strides).sum(axis=1), 1, atol=0.01)
     if not fits:
         raise InputError("its frames do not lie on the grid of the image that it refers to")
-    return np.ravel_multi_index(
-        tuple(indices[((indices >= 0) & (indices < geometry.shape)).all(axis=1)].T), geometry.shape
-    )
+    return np.ravel_multi_index(tuple(indices[geometry.holds(indices)].T), geometry.shape)
 
 
 def _agreed(segments: list[np.ndarray]) -> np.ndarray:

@@ -72,6 +72,10 @@ class Geometry:
     def to_index(self, world: ArrayLike) -> np.ndarray:
         return (np.asarray(world, float) - self.affine[:3, 3]) @ np.linalg.inv(self.affine[:3, :3]).T
 
+    def holds(self, index: np.ndarray) -> np.ndarray:
+        """Whether a whole index, or each of several, lies on the grid."""
+        return ((index >= 0) & (index < self.shape)).all(axis=-1)
+
     def corners(self) -> np.ndarray:
         """The indices of the eight corner voxels."""
         return np.array(list(product(*((0, n - 1) for n in self.shape))))

@@ -67,7 +67,7 @@ def placed(tracks: Sequence[Track], earlier: Image, later: Image) -> list[Track]
 
 def voxel_at(image: Image, point: np.ndarray) -> Point | None:
     index = np.rint(image.geometry.to_index(point))
-    return as_point(index) if ((index >= 0) & (index < image.voxels.shape)).all() else None
+    return as_point(index) if image.geometry.holds(index) else None
 
 
 def paired(tracks: Sequence[Track], image: Image, lesions: Sequence[Lesion]) -> dict[int, Track]:

@@ -11,6 +11,7 @@ from lungseg_app.imaging.components import (
     ball_diameter,
     block,
     bounds,
+    centroid,
     deepest,
     indices_in,
     parts,
@@ -58,7 +59,8 @@ def prompted(
             own = _tight(model.lesion(earlier, Prompt(inside=(_middle(earlier, before),))))
             if not (own.values.any() and (track in found or _is_like(earlier, own, image, fresh))):
                 continue
-            fit = _checked(fit, _volume(image, fresh) / _volume(earlier, own), image.geometry.to_world(_centre(fresh)))
+            centre = image.geometry.to_world(centroid(fresh.window, fresh.values))
+            fit = _checked(fit, _volume(image, fresh) / _volume(earlier, own), centre)
         mask.voxels[fresh.window] &= ~fresh.values | (track not in found)
         _add_apart(mask, _of_volume(image, fresh, _scaled(earlier, before, image, fit), track.volume * fit.ratio))
     near_misses = tuple(each for each in proposal.near_misses if not mask.voxels[each.point])
@@ -71,10 +73,6 @@ def _checked(fit: Growth, ratio: float, centre: np.ndarray) -> Growth:
         fit.ratio > LEAST_RATIO and Change.between(1, fit.ratio, 0).words == Change.between(1, ratio, 0).words
     )
     return fit if is_borne_out else replace(fit, ratio=ratio, centre=centre)
-
-
-def _centre(lesion: Patch) -> np.ndarray:
-    return start(lesion.window) + np.argwhere(lesion.values).mean(axis=0)
 
 
 def _middle(image: Image, lesion: Patch) -> Point:
@@ -112,7 +110,7 @@ def _growth(earlier: Image, before: Patch, image: Image, fresh: Patch, track: Tr
     """The better of the fits that start from the registration's place, and from the model's outline."""
     starts = [(np.array(track.place), 1.0)]
     if volume := _volume(image, fresh):
-        starts.append((_centre(fresh), volume / _volume(earlier, before)))
+        starts.append((centroid(fresh.window, fresh.values), volume / _volume(earlier, before)))
     fits = (growth(earlier, before.window, before.values, image, image.geometry.to_world(at), r) for at, r in starts)
     return min(fits, key=lambda fit: fit.misfit)
 

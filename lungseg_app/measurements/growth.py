@@ -11,7 +11,7 @@ from scipy import ndimage
 from scipy.optimize import least_squares
 
 from lungseg_app.imaging import Image
-from lungseg_app.imaging.components import Window, block, size, start, widened
+from lungseg_app.imaging.components import Window, block, centroid, size, start, widened
 
 LIMITS_HU = (-1100, 400)
 BLUR_MM = 0.7
@@ -59,18 +59,14 @@ class _Blurred:
         return [self.at(points, ndimage.convolve1d(self.values, [1, -2, 1], axis)) for axis in range(3)]
 
 
-def _is_shown(image: Image, indices: np.ndarray) -> np.ndarray:
-    return ((indices >= 0) & (indices <= np.subtract(image.voxels.shape, 1))).all(axis=1)
-
-
 def growth(earlier: Image, window: Window, part: np.ndarray, later: Image, centre: np.ndarray, guess: float) -> Growth:
     """Of a nodule in the earlier scan, which in the later lies at about ``centre`` and is ``guess`` times as large."""
     geometry, spacing = earlier.geometry, earlier.geometry.spacing
-    origin = geometry.to_world(start(window) + np.argwhere(part).mean(axis=0))
+    origin = geometry.to_world(centroid(window, part))
     margins = np.ceil(MARGIN_MM / spacing).astype(int)
     gaps = ndimage.distance_transform_edt(~np.pad(part, margins[:, None]), spacing)
     near = np.argwhere(gaps <= max(MARGIN_MM, spacing.max()))
-    near = near[_is_shown(earlier, near + start(window) - margins)]
+    near = near[geometry.holds(near + start(window) - margins)]
     near = near[:: 1 + len(near) // MAX_POINTS]
     points = geometry.to_world(near + start(window) - margins)
     offsets, pull = points - origin, np.interp(gaps[tuple(near.T)], (GROWING_MM, STILL_MM), (1, 0))[:, None]

@@ -18,6 +18,7 @@ from lungseg_app.training.dataset import Dataset, Labelled
 from lungseg_app.training.recipe import Recipe
 from lungseg_app.training.trainer import train
 from tests.support.images import SAMPLES, dice, phantom, shipped, sonogram
+from tests.support.server import WITHOUT_BFLOAT16
 
 CASES = {"brn": sonogram, "wi_unetpp": phantom}
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
@@ -92,7 +93,7 @@ def test_a_processor_that_is_held_to_avx2_segments_in_float32():
     script = """from lungseg_app import api
 from lungseg_app.models import compiled, runtime
 print(runtime.has_bfloat16(), compiled.precision(), api.segment(api.read("sample_data/us-small.png")).voxels.any())"""
-    held = {"ONEDNN_MAX_CPU_ISA": "avx2", "ATEN_CPU_CAPABILITY": "avx2", "CUDA_VISIBLE_DEVICES": ""}
+    held = WITHOUT_BFLOAT16 | {"CUDA_VISIBLE_DEVICES": ""}
     run = subprocess.run([sys.executable, "-c", script], env=os.environ | held, capture_output=True, check=True)
     assert run.stdout == b"False f32 True\n"
 
