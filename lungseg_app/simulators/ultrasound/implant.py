@@ -8,6 +8,7 @@ import numpy as np
 from lungseg_app.imaging.components import bounds, depth
 from lungseg_app.simulators.ultrasound import lesion
 from lungseg_app.simulators.ultrasound.fields import Rng, blur, bump, fade, log_uniform, lookup, mix, noise_at, step
+from lungseg_app.simulators.ultrasound.probe import BEAMS, SAMPLES
 from lungseg_app.simulators.ultrasound.scene import Textures
 
 
@@ -24,6 +25,20 @@ def cut_textures(frames: Iterable[tuple[np.ndarray, np.ndarray]]) -> Textures:
             row, column = np.unravel_index(depths.argmax(), mask.shape)
             insides.append(frame[row - half : row + half, column - half : column + half].copy())
     return Textures(tissue, insides)
+
+
+def unfolded(fan: np.ndarray) -> np.ndarray:
+    """A convex probe's picture, cut to its sector, with a column for each beam. Its sides give the apex."""
+    rows = np.arange(len(fan) // 8, len(fan) // 2)
+    lit = fan[rows] > 0
+    left, right = lit.argmax(axis=1), fan.shape[1] - lit[:, ::-1].argmax(axis=1)
+    spread, width = np.polyfit(rows, (right - left) / 2, 1)
+    spread = max(spread, 0.1)
+    middle, behind = np.median(left + right) / 2, width / spread
+    scanned = np.flatnonzero(fan[:, int(middle)])
+    reach = behind + np.linspace(scanned[0] + 2, scanned[-1] - 4, 3 * SAMPLES // 2)[:, None]
+    angles = 0.9 * np.arctan(spread) * np.linspace(-1, 1, 3 * BEAMS // 2)
+    return lookup(fan, middle + reach * np.sin(angles), reach * np.cos(angles) - behind)
 
 
 def implant(frame: np.ndarray, size: int, rng: Rng) -> tuple[np.ndarray, np.ndarray]:

@@ -29,6 +29,24 @@ def shape(rng: Rng, across: np.ndarray, below: np.ndarray, width: float, height:
     return field + lobes * noise_at(rng, 3.2 * x, 3.2 * y) + rough * noise_at(rng, 11 * x, 9 * y), kind != "tumour"
 
 
+def angular(rng: Rng, across: np.ndarray, below: np.ndarray, width: float, height: float) -> np.ndarray:
+    """The same field for a consolidation that ends at fissures and septa, so that its sides are straight."""
+    u, v, sides = 2 * across / width, below / height, int(rng.integers(3, 6))
+    angles = np.linspace(0, np.pi, sides) + rng.normal(0, 0.3, sides)
+    reaches = [(u * np.cos(angle) + v * np.sin(angle)) / rng.uniform(0.7, 1.05) for angle in angles.tolist()]
+    x, y = (length / np.sqrt(width * height) for length in (across, below))
+    lobes, rough = rng.uniform(0.02, 0.11), rng.uniform(0.005, 0.05)
+    field = 1 - np.max([*reaches, np.hypot(u, v) / 1.35], axis=0)
+    return field + lobes * noise_at(rng, 3 * x, 3 * y) + rough * noise_at(rng, 11 * x, 9 * y)
+
+
+def specks(rng: Rng, across: np.ndarray, below: np.ndarray, dot: float, crowding: np.ndarray | float) -> np.ndarray:
+    """Pockets of air, from 0 to 1. They cover half at a ``crowding`` of 0, and are rare at -2."""
+    slant = below + rng.normal(0, 0.35) * across
+    fine = noise_at(rng, across / (dot * rng.uniform(1.1, 2.2)), slant / dot)
+    return np.clip(0.85 * fine + 0.5 * noise_at(rng, across / (3 * dot), slant / (2.2 * dot)) + crowding, 0, 1)
+
+
 def inside(
     rng: Rng, across: np.ndarray, below: np.ndarray, field: np.ndarray, size: float, grain: float, airy: bool
 ) -> tuple[np.ndarray, np.ndarray]:

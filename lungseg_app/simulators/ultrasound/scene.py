@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 
@@ -23,19 +24,35 @@ from lungseg_app.simulators.ultrasound.probe import BEAMS, SAMPLES, Probe
 GRID = (SAMPLES, BEAMS)
 
 
+class Part(IntEnum):
+    """What a pixel shows. A lesion is part of the lung, and ``ORGAN`` is liver, spleen or heart."""
+
+    UNKNOWN = 0
+    WALL = 1
+    PLEURA = 2
+    LUNG = 3
+    ORGAN = 4
+    FLUID = 5
+    SHADOW = 6
+
+
 @dataclass(frozen=True)
 class Textures:
-    """Pieces of real frames: soft tissue, and the insides of lesions."""
+    """Pieces of real frames: soft tissue, the insides of lesions, and healthy liver with a column for each beam."""
 
     tissue: Sequence[np.ndarray] = ()
     lesion: Sequence[np.ndarray] = ()
+    liver: Sequence[np.ndarray] = ()
 
 
 class Scene:
-    """``echo`` is the brightness of each beam sample before speckle, and ``mask`` the lesions.
+    """``echo`` is the brightness of each beam sample before speckle, ``mask`` the lesions and ``parts`` the anatomy.
 
     The same seed with another ``slide_mm`` gives the same chest at another moment of breathing.
     """
+
+    # How often there are 0 to 3 lesions, and the spread of the pleura's slope.
+    COUNTS, SLOPE = (0.2, 0.69, 0.09, 0.02), 0.16
 
     def __init__(self, seed: int, textures: Textures, slide_mm: float = 0.0, lesions: int | None = None) -> None:
         self.rng = rng = np.random.default_rng(seed)
@@ -51,7 +68,7 @@ class Scene:
 
         # Depth below the skin as the layers run: between the probe's own curve and the chest's.
         across = self.x / self.width_mm
-        bend = rng.normal(0, 0.16) * across + rng.uniform(-0.1, 0.3) * across**2 + 0.012 * ripple(rng, BEAMS, 4)
+        bend = rng.normal(0, self.SLOPE) * across + rng.uniform(-0.1, 0.3) * across**2 + 0.012 * ripple(rng, BEAMS, 4)
         sag = np.clip(bend * self.width_mm, -0.6 * self.wall_mm, 2 * self.wall_mm)
         self.layer = mix(self.range, y, rng.uniform(0, 1)) - sag * np.minimum(self.range / self.wall_mm, 1)
         fluid = np.zeros(BEAMS, np.float32)
@@ -66,13 +83,15 @@ class Scene:
         effusion = step((self.layer - self.wall_mm) / self.grain) * step(-self.below / self.grain - 1)
         self.echo = mix(self.echo, rng.uniform(0, 0.06), effusion)
         self.mask = np.zeros(GRID, bool)
-        count = rng.choice([0, 1, 2, 3], p=[0.2, 0.69, 0.09, 0.02]) if lesions is None else lesions
+        on_pleura = np.abs(self.below) < 0.012 * depth
+        shown = [on_pleura, self.below > 0, effusion > 0.5]
+        self.parts = np.select(shown, [Part.PLEURA, Part.LUNG, Part.FLUID], Part.WALL).astype(np.uint8)
+        count = rng.choice([0, 1, 2, 3], p=self.COUNTS) if lesions is None else lesions
         # The side to which the lesions lean. Ribs and the liver keep to the other.
         self.lesion_x, self.lesion_width = rng.normal(0, 0.14) * self.width_mm, 0.0
         for number in range(count):
             self._add_lesion(wall, number)
-        if rng.random() < 0.13:
-            self._add_liver(wall)
+        self._add_neighbours(wall)
         self._add_ribs_and_losses()
 
     def _surface(self, beyond: np.ndarray) -> np.ndarray:
@@ -148,7 +167,7 @@ class Scene:
             centre += (-1) ** number * (self.lesion_width / 2 + width * rng.uniform(0.7, 1.6))
         self.lesion_width = self.lesion_width or width
         across = self.lung_x - centre
-        field, airy = lesion.shape(rng, across, self.below, width, height)
+        field, airy = self._shape(across, width, height)
         top = self.below + (rng.random() < 0.3) * rng.uniform(0, 0.15) * height * np.clip(field, 0, 1)
         mask = (field > 0) & (top > 0)
         # Slivers along the pleura and between shreds are there to see, but nobody outlines them.
@@ -189,7 +208,8 @@ class Scene:
         level = min(self.tissue * rng.uniform(0.2, 1.05) * (1 + 0.7 * (rng.random() < 0.15)), 1.25 * self.haze)
         level *= 0.8 if small else 1
         softness = log_uniform(rng, 0.5, 3.2)
-        self.echo = mix(echo, level * relative + air, blur(mask, softness, softness))
+        filling = self._filling(level, relative, air, across, field, size)
+        self.echo = mix(self._around(echo, level, across, field, size), filling, blur(mask, softness, softness))
         # Over the lesion the pleural line fades, but may not vanish.
         cover = bump(top / (grain * rng.uniform(0.5, 1.2))) * step(field * 10)
         self.echo = mix(self.echo, wall, cover * 0.7)
@@ -199,7 +219,24 @@ class Scene:
             side = rng.choice([-1, 1]) * across / width
             fluid = (side > 0.2) & ~mask & (self.below > 0) & (self.below < height * rng.uniform(0.4, 1) * (1.1 - side))
             self.echo = mix(self.echo, 0.15 * level, blur(fluid, 1.5, 1.5))
+            self.parts[fluid] = Part.FLUID
         self.mask |= core
+
+    def _shape(self, across: np.ndarray, width: float, height: float) -> tuple[np.ndarray, bool]:
+        return lesion.shape(self.rng, across, self.below, width, height)
+
+    def _filling(
+        self, level: float, relative: np.ndarray, air: np.ndarray, across: np.ndarray, field: np.ndarray, size: float
+    ) -> np.ndarray:
+        return level * relative + air
+
+    def _around(self, echo: np.ndarray, level: float, across: np.ndarray, field: np.ndarray, size: float) -> np.ndarray:
+        """The picture around a lesion of brightness ``level``."""
+        return echo
+
+    def _add_neighbours(self, wall: np.ndarray) -> None:
+        if self.rng.random() < 0.13:
+            self._add_liver(wall)
 
     def _add_liver(self, wall: np.ndarray) -> None:
         """Liver or spleen looks like a consolidation, but lies beyond the diaphragm and runs out of the picture."""
@@ -219,7 +256,12 @@ class Scene:
         self.echo += (
             rng.uniform(0.2, 0.6) * bump(beyond / (grain * rng.uniform(1.5, 3.5))) * step(deep / (0.2 * reach) - 1)
         )
-        self.mask &= organ < 0.5
+        self._claim(organ >= 0.5, Part.ORGAN)
+
+    def _claim(self, region: np.ndarray, part: Part) -> None:
+        """What lies there under the wall is no lung."""
+        self.parts[region & (self.layer > self.wall_mm)] = part
+        self.mask &= ~region
 
     def _add_ribs_and_losses(self) -> None:
         rng, grain = self.rng, self.grain
@@ -243,3 +285,4 @@ class Scene:
             heard *= 1 - (rng.random() < 0.55) * rng.uniform(0.5, 1) * lost
         self.echo *= heard
         self.mask &= heard > 0.33
+        self.parts[heard <= 0.33] = Part.SHADOW

@@ -59,6 +59,10 @@ class View:
         y = np.float32(self.top) + np.arange(self.shape[0], dtype=np.float32)[:, None] * np.float32(self.pixel_mm)
         return probe.to_beams(x + np.float32(self.tilt) * y, y - np.float32(self.tilt) * x)
 
+    def parts(self, scene: Scene) -> np.ndarray:
+        beam, sample = (np.asarray(m, np.float32) for m in self.beam_maps(scene.probe))
+        return cv2.remap(scene.parts, beam, sample, cv2.INTER_NEAREST)
+
 
 def scan(scene: Scene, view: View, settings: Rng, scatter: Rng) -> tuple[np.ndarray, np.ndarray]:
     """A grey frame and its mask. ``settings`` draws what stays the same through a clip, and ``scatter`` the rest."""
