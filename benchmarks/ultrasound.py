@@ -19,15 +19,18 @@ from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.models.model import Segmenter
 from lungseg_app.models.regions import Region
 from lungseg_app.models.subpleural.segmenter import SubpleuralSegmenter, raster
+from lungseg_app.simulators.ultrasound.difficult import DifficultScene
+from lungseg_app.simulators.ultrasound.scene import Part
 from lungseg_app.simulators.ultrasound.screen import dress
 from lungseg_app.simulators.ultrasound.simulator import Simulator
+from lungseg_app.store.folder import discover
 from lungseg_app.training.dataset import Labelled
 
 Method = Callable[[Image, Mask], Mask]
 HEADER = ("Dice over patients", "Dice over frames", "Lesions found", "False marks")
 
 
-def _row(method: Method, cases: Sequence[Labelled]) -> list[object]:
+def row(method: Method, cases: Sequence[Labelled]) -> list[object]:
     results = []
     for case in cases:
         image, truth = case.read()
@@ -54,7 +57,7 @@ def _unprompted(model: Segmenter) -> dict[str, Method]:
     }
 
 
-def _close_up(case: Labelled) -> Labelled:
+def close_up(case: Labelled) -> Labelled:
     """Cut so that the lesions fill about a third of the picture."""
 
     def read() -> tuple[Image, Mask]:
@@ -67,8 +70,19 @@ def _close_up(case: Labelled) -> Labelled:
     return replace(case, read=read)
 
 
+def healthy(data: Path) -> dict[str, Sequence[Labelled]]:
+    return {
+        "Healthy lung frames marked": read_dataset(data / "lung_normal_val").cases,
+        "Healthy liver frames marked": read_dataset(data / "liver_masses_val").where("finding=normal").cases,
+    }
+
+
+def marked(method: Callable[[Image], Mask], cases: Sequence[Labelled]) -> str:
+    return f"{sum(method(case.read()[0]).voxels.any() for case in cases)} of {len(cases)}"
+
+
 def lung(model: Segmenter, data: Path) -> None:
-    """Real consolidations, against model-labelled masks; and healthy lung."""
+    """Real consolidations, against model-labelled masks; and healthy lung and liver."""
     cases = read_dataset(data / "lung_lesions_val").cases
     methods = _unprompted(model) | {
         "1 click a lesion": lambda image, truth: prompted(model, image, truth, 1),
@@ -76,17 +90,38 @@ def lung(model: Segmenter, data: Path) -> None:
         "tight box": lambda image, truth: prompted(model, image, truth, box=0),
         "box widened by 20 % a side": lambda image, truth: prompted(model, image, truth, box=0.2),
     }
-    rows = [[name, *_row(method, cases)] for name, method in methods.items()]
-    rows.append(["unprompted, cut to close-ups", *_row(methods["unprompted"], list(map(_close_up, cases)))])
+    rows = [[name, *row(method, cases)] for name, method in methods.items()]
+    rows.append(["unprompted, cut to close-ups", *row(methods["unprompted"], list(map(close_up, cases)))])
     table(["Prompt", *HEADER], rows)
-    marked = [model.segment(case.read()[0]).mask.voxels.any() for case in read_dataset(data / "lung_normal_val").cases]
-    print(f"Healthy frames marked: {sum(marked)} of {len(marked)}")
+    for name, own in healthy(data).items():
+        print(f"{name}: {marked(lambda image: model.segment(image).mask, own)}")
+
+
+def real_clips(model: Segmenter, data: Path) -> None:
+    """They have no masks, only their sources' word for what they show."""
+    results: dict[str, list[bool]] = {}
+    for source in discover(data / "lung_clips_val").sources:
+        results.setdefault(source.row.columns["finding"], []).append(model.segment(source.read()).mask.voxels.any())
+    table(["Real clips", "Marked"], ([name, f"{sum(own)} of {len(own)}"] for name, own in results.items()))
+
+
+def anatomy(model: Segmenter, _data: Path) -> None:
+    """Dice over all pixels of 200 difficult simulated frames. No real frame has such labels."""
+    found: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
+    for seed in range(200):
+        clip = Simulator(scene=DifficultScene).clip((9200, seed))
+        sector = Sector.of(image := clip.labelled()[0])
+        parts = clip.parts[0][sector.window] * sector.inside
+        for name, heat in cast(SubpleuralSegmenter, model).anatomy(raster(image, 0, sector)).items():
+            pasted = Region.whole(parts.shape, heat.shape).paste(heat, parts.shape).values
+            found.setdefault(name, []).append((pasted[parts > 0] > 0.5, parts[parts > 0] == Part[name.upper()]))
+    table(["Part", "Dice"], ([name, dice(*map(np.concatenate, zip(*own, strict=True)))] for name, own in found.items()))
 
 
 def breast(model: Segmenter, data: Path) -> None:
     """The breast frames that hold a lesion."""
     cases = [case for case in read_dataset(data / "breast_lesions_val").cases if case.read()[1].voxels.any()]
-    table(["Breast", *HEADER], ([name, *_row(method, cases)] for name, method in _unprompted(model).items()))
+    table(["Breast", *HEADER], ([name, *row(method, cases)] for name, method in _unprompted(model).items()))
 
 
 def screens(model: Segmenter, data: Path) -> None:
@@ -100,9 +135,9 @@ def screens(model: Segmenter, data: Path) -> None:
         canvas[window] = image.voxels
         shown = dress(canvas[0], np.zeros(canvas.shape[1:], bool), True, np.random.default_rng(number))
         grey = to_grey(np.atleast_3d(shown)[None])
-        marked = model.segment(Image(grey, Geometry.of_frames(grey.shape, None), Modality.ULTRASOUND)).mask.voxels
-        agreements.append(dice(marked[window], model.segment(image).mask.voxels))
-        outside += marked.sum() > marked[window].sum() + height
+        mask = model.segment(Image(grey, Geometry.of_frames(grey.shape, None), Modality.ULTRASOUND)).mask.voxels
+        agreements.append(dice(mask[window], model.segment(image).mask.voxels))
+        outside += mask.sum() > mask[window].sum() + height
     header = ["Frames", "Mean Dice", "Median Dice", "Marked beyond the frame"]
     table(header, [[len(agreements), float(np.mean(agreements)), float(np.median(agreements)), outside]])
 
@@ -131,4 +166,4 @@ def clips(model: Segmenter, _data: Path) -> None:
 
 
 if __name__ == "__main__":
-    run("brn", (lung, breast, screens, clips))
+    run("brn", (lung, real_clips, breast, screens, clips, anatomy))

@@ -1,6 +1,6 @@
 """Training samples for ultrasound: other scanners' versions of a frame, and the global stage's task."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,8 @@ from lungseg_app.models.regions import Raster, Region
 from lungseg_app.models.task import Batch, outline_loss
 
 VIEW_SIZE = 192
+# Moves a layer of a frame as the frame was moved, with one of OpenCV's interpolations.
+Warp = Callable[[np.ndarray, int], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,10 @@ NARROW = Variety(0.8, 0.0, WIDE.blotches[:1])
 
 def picture(frame: Raster, region: Region) -> np.ndarray:
     """One channel, standardised within the crop so that gain hardly matters."""
-    crop = region.sample(frame.voxels)
+    return _standardised(region.sample(frame.voxels))
+
+
+def _standardised(crop: np.ndarray) -> np.ndarray:
     return ((crop - crop.mean()) / (crop.std() + 8))[None]
 
 
@@ -47,10 +52,8 @@ def view(
     """A varied square around ``centre``, with its share of one lesion."""
     frame, numbers = example.open()
     stretch = rng.lognormal(0, 0.1) ** np.array([1, -1])
-    voxels, truth = _varied(
-        frame.voxels, numbers == number, centre, 2 * radius * stretch / frame.spacing, VIEW_SIZE, rng, variety
-    )
-    return Raster(voxels, np.full(2, 2 * radius / VIEW_SIZE)), truth
+    voxels, warp = _varied(frame.voxels, centre, 2 * radius * stretch / frame.spacing, VIEW_SIZE, rng, variety)
+    return Raster(voxels, np.full(2, 2 * radius / VIEW_SIZE)), warp(numbers == number, cv2.INTER_LINEAR)
 
 
 def decoys(example: Example) -> list[Window]:
@@ -64,13 +67,12 @@ def decoys(example: Example) -> list[Window]:
 
 def _varied(
     frame: np.ndarray,
-    mask: np.ndarray,
     centre: np.ndarray,
     extent: np.ndarray,
     side: int,
     rng: np.random.Generator,
     variety: Variety,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, Warp]:
     """``extent`` pixels around ``centre``, mirrored, turned and shown with other settings on ``side`` pixels."""
     angle = rng.normal(0, 0.11)
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
@@ -79,11 +81,12 @@ def _varied(
     grey: Any = frame.astype(np.float32)
     if (shrink := extent.min() / side) > 1.3:
         grey = cv2.GaussianBlur(grey, (0, 0), 0.35 * shrink)
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    grey, truth = (
-        cv2.warpAffine(array, matrix, (side, side), flags=flags, borderMode=cv2.BORDER_REPLICATE)
-        for array in (grey, mask.astype(np.float32))
-    )
+
+    def warp(layer: np.ndarray, interpolation: int) -> np.ndarray:
+        flags, values = interpolation | cv2.WARP_INVERSE_MAP, np.asarray(layer, np.float32)
+        return cv2.warpAffine(values, matrix, (side, side), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+    grey = warp(grey, cv2.INTER_LINEAR)
     if rng.random() < 0.4:
         grey += rng.uniform(-1, 1.2) * (grey - cv2.GaussianBlur(grey, (0, 0), rng.uniform(0.8, 2)))
     if rng.random() < 0.6:
@@ -92,7 +95,7 @@ def _varied(
             field = rng.standard_normal((cells, int(cells * rng.uniform(0.5, 1)) + 1), np.float32)
             grey *= np.exp(cv2.resize(field * rng.uniform(0, spread), (side, side), interpolation=cv2.INTER_CUBIC))
     grey = 255 * (grey.clip(0, 255) / 255) ** rng.lognormal(0, 0.22) * rng.lognormal(0, 0.15)
-    return grey.clip(0, 255), truth
+    return grey.clip(0, 255), warp
 
 
 class GlobalTask:
@@ -124,8 +127,11 @@ class GlobalTask:
             window = example.lesions[rng.integers(len(example.lesions))]
             extent = np.minimum(np.maximum(size(window) * rng.uniform(1.3, 2.4, 2), 0.2 * shape), shape)
             centre = np.clip(middle(window) + rng.uniform(-0.1, 0.1, 2) * extent, extent / 2, shape - extent / 2)
-        grey, truth = _varied(frame.voxels, numbers > 0, centre - 0.5, extent, self._side, rng, self._variety)
-        return picture(Raster(grey, frame.spacing), Region.whole(grey.shape, grey.shape)), truth[None]
+        grey, warp = _varied(frame.voxels, centre - 0.5, extent, self._side, rng, self._variety)
+        return _standardised(grey), self._target(example, numbers, warp)
+
+    def _target(self, example: Example, numbers: np.ndarray, warp: Warp) -> np.ndarray:
+        return warp(numbers > 0, cv2.INTER_LINEAR)[None]
 
     def review(self, batch: Batch, probability: np.ndarray) -> None:
         """Frames are drawn afresh each time."""

@@ -68,13 +68,14 @@ class SubpleuralSegmenter(Segmenter):
         super().__init__(settings)
         whole, crop = settings["global_size"], settings["framing"]["size"]
         shapes = {"global": (1, whole, whole), "local": (1 + prompts.CHANNELS, crop, crop)}
-        self.networks = {name: Network(partial(self._new_stage, shape[0]), shape) for name, shape in shapes.items()}
+        self.networks = {name: Network(partial(self._new_stage, name), shape) for name, shape in shapes.items()}
         self.outliner = Outliner(self.networks["local"], Framing(**settings["framing"]), samples.picture, ((-1,),))
 
-    def _new_stage(self, channels: int) -> nn.Module:
+    def _new_stage(self, name: str) -> nn.Module:
         from lungseg_app.models.subpleural.brn import BRN
 
-        return BRN(self.settings["encoder"], channels, self.settings["widths"])
+        parts = len(self.settings.get("anatomy", ())) if name == "global" else 0
+        return BRN(self.settings["encoder"], self.networks[name].shape[0], self.settings["widths"], parts=parts)
 
     def _encoder(self, stage: str) -> Encoder:
         return cast("Encoder", self.networks[stage].module.encoder)
@@ -131,6 +132,20 @@ class SubpleuralSegmenter(Segmenter):
         if len(frames) == 1:
             return (maps + self.networks["global"](pictures[..., ::-1])[:, 0, :, ::-1]) / 2
         return ndimage.gaussian_filter1d(maps, STEADYING_FRAMES, axis=0, mode="nearest")
+
+    @cached_property
+    def _with_anatomy(self) -> Network:
+        from lungseg_app.models.subpleural.brn import WithAnatomy
+
+        stage = self.networks["global"]
+        network = Network(lambda: WithAnatomy(stage.module), stage.shape)
+        network.freeze(stage.digest and f"anatomy of {stage.digest}")
+        return network
+
+    def anatomy(self, frame: Raster) -> dict[str, np.ndarray]:
+        """A map of each part that the card lists, on the same grid. Fine-tuning does not keep them right."""
+        maps = self._with_anatomy(samples.picture(frame, self._whole(frame))[None])[0, 1:]
+        return dict(zip(self.settings.get("anatomy", ()), maps, strict=True))
 
     def _whole(self, frame: Raster) -> Region:
         return Region.whole(frame.voxels.shape, (self.settings["global_size"],) * 2)
