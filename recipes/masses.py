@@ -4,31 +4,31 @@ Each shipped network is trained on to mark any focal mass. Its deepest kernels, 
 they are, so only the rest is stored.
 """
 
-import argparse
-import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
-from lungseg_app.imaging import Geometry, Image, Mask, Modality
+from lungseg_app.imaging import Image, Mask
 from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.models import catalogue
+from lungseg_app.models.examples import Example, Group
 from lungseg_app.models.model import Segmenter
-from lungseg_app.models.task import Task
-from lungseg_app.models.weights import SHIPPED, Card, Run
+from lungseg_app.models.weights import SHIPPED, Card
 from lungseg_app.simulators.ultrasound import masses
 from lungseg_app.simulators.ultrasound.simulator import Simulator
-from lungseg_app.training.dataset import Dataset, Labelled
-from lungseg_app.training.loop import Progress, Schedule, fit
-from lungseg_app.training.preparing import prepare
+from lungseg_app.training.dataset import Dataset
+from lungseg_app.training.loop import Progress, Schedule
+from recipes.fitting import STAGES, arguments, finish, fitted
+from recipes.parallel import on_all_cores, side_by_side
+from recipes.ultrasound.frames import Frame, still
 
-RATE, PAINTED, SIMULATED = 4e-3, 9000, 1500
+ORIGIN = "python -m recipes.masses"
+STEPS, RATE, PAINTED, SIMULATED = 2000, 4e-3, 9000, 1500
 SHARED = ("encoder.layer3", "encoder.slim")
-CREDIT = "Annotated Ultrasound Liver images, healthy frames (CC BY 4.0): doi:10.5281/zenodo.7272660"
-Frame = tuple[np.ndarray, np.ndarray]
 
 
 def frames_of(model: Segmenter, dataset: Dataset) -> list[Frame]:
@@ -44,57 +44,51 @@ def painted(backgrounds: list[Frame], seed: int) -> tuple[Image, Mask]:
         if rng.random() < odds:
             frame, mass = masses.paint(frame, mask, rng)
             mask = mask | mass
-    geometry = Geometry.of_frames((1, *frame.shape), None)
-    return Image(frame[None], geometry, Modality.ULTRASOUND), Mask(mask[None], geometry)
+    return (image := still(frame)), Mask(mask[None], image.geometry)
 
 
-def datasets(model: Segmenter, data: Path) -> list[Dataset]:
-    """No real liver mass is among them."""
-    breast = read_dataset(data / "breast_lesions_train")
-    liver = read_dataset(data / "liver_masses_train").where("finding=normal")
-    livers, breasts, origin = frames_of(model, liver), frames_of(model, breast), "python -m recipes.masses"
+def examples(data: Path, scratch: Path, steps: int) -> dict[str, Group]:
+    """No real liver mass is among them. A longer run gets more."""
+    model = catalogue.load(SHIPPED / "brn")
+    livers = frames_of(model, read_dataset(data / "liver_masses_train").where("finding=normal"))
+    breasts = frames_of(model, read_dataset(data / "breast_lesions_train"))
 
-    def cases(make: Callable[[int], tuple[Image, Mask]], count: int) -> list[Labelled]:
-        return [Labelled(str(seed), "", partial(make, seed)) for seed in range(count)]
+    def group(make: Callable[[int], tuple[Image, Mask]], count: int, share: int) -> Group:
+        folder = Path(tempfile.mkdtemp(dir=scratch))
 
-    return [
-        Dataset("masses in healthy liver", cases(partial(painted, livers), PAINTED), 55, origin),
-        Dataset("masses in breast", cases(partial(painted, breasts), PAINTED // 6), 30, origin),
-        Dataset("lung", cases(lambda seed: Simulator().clip((3, seed)).labelled(), SIMULATED), 15, origin),
-    ]
+        def stored(seed: int) -> Example:
+            return Example.stored(folder / f"{seed}.npy", *next(model.examples(*make(seed))))
+
+        return Group(on_all_cores(stored, max(1, count * steps // STEPS)), share)
+
+    return {
+        "masses in healthy liver": group(partial(painted, livers), PAINTED, 55),
+        "masses in breast": group(partial(painted, breasts), PAINTED // 6, 30),
+        "lung": group(lambda seed: Simulator().clip((3, seed)).labelled(), SIMULATED, 15),
+    }
+
+
+def train(name: str, groups: list[Group], steps: int, out: Path) -> Progress:
+    torch.manual_seed(0)
+    model = catalogue.load(SHIPPED / "brn")
+    module = model.networks[name].thaw()
+    for key, parameter in module.named_parameters():
+        parameter.requires_grad_(not (key.startswith(SHARED) and parameter.shape[2:] == (3, 3)))
+    make_task = partial(model.task, name, groups, afresh=True)
+    done = fitted(module, make_task, Schedule(RATE, steps=steps), out / f"{name}.checkpoint")
+    shared = [key for key, parameter in module.named_parameters() if not parameter.requires_grad]
+    catalogue.save_network(module, out / f"{name}.safetensors", without=shared)
+    return done
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("data", type=Path, help="the folder that holds the unpacked data sets")
-    parser.add_argument("out", type=Path, help="where the weights go. The same command resumes an interrupted run")
-    parser.add_argument("--steps", type=int, default=2000)
-    options = parser.parse_args()
-    model, card, runs = catalogue.load(SHIPPED / "brn"), Card.read(SHIPPED / "brn"), []
-
-    def report(done: float, progress: Progress) -> None:
-        if progress.steps % 100 == 0:
-            print(f"{done:.0%} in {progress.seconds:.0f} s, loss {progress.loss:.3f}", flush=True)
-
+    options = arguments(STEPS).parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        groups, data = prepare(model, datasets(model, options.data), Path(scratch), len)
-        for name, network in model.networks.items():
-            module, checkpoint = network.thaw(), options.out / f"{name}.checkpoint"
-            for key, parameter in module.named_parameters():
-                parameter.requires_grad_(not (key.startswith(SHARED) and parameter.shape[2:] == (3, 3)))
-
-            def task(steps: int, name: str = name) -> Task:
-                return model.task(name, groups, np.random.default_rng(steps), afresh=True)
-
-            done = fit(module, task, Schedule(RATE, steps=options.steps), checkpoint, report)
-            shared = [key for key, parameter in module.named_parameters() if not parameter.requires_grad]
-            catalogue.save_network(module, options.out / f"{name}.safetensors", without=shared)
-            command = " ".join(["python -m recipes.masses DATA OUT", *sys.argv[3:]])
-            runs.append(Run(name, done.steps, round(done.seconds / 60, 1), command))
-    Card("brn", card.settings, runs=tuple(runs), data=data, credits=(*card.credits, CREDIT)).write(options.out)
-    for checkpoint in options.out.glob("*.checkpoint"):
-        checkpoint.unlink()
+        groups = examples(options.data, Path(scratch), options.steps)
+        ends = side_by_side(partial(train, name, [*groups.values()], options.steps, options.out) for name in STAGES)
+    data = {name: {"cases": len(group.examples), "origin": ORIGIN} for name, group in groups.items()}
+    finish(options.out, ORIGIN, ends, Card.read(SHIPPED / "brn").settings, data)
 
 
 if __name__ == "__main__":

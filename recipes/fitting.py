@@ -1,0 +1,60 @@
+"""What the ultrasound recipes share: their command line, one network's training, and the card."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from lungseg_app.models.task import Task
+from lungseg_app.models.weights import SHIPPED, Card, Run
+from lungseg_app.training.loop import Progress, Schedule, fit
+from recipes.parallel import CORES, drawn_ahead
+
+STAGES = ("global", "local")
+# Two networks are trained at once, and each keeps a core for itself.
+DRAWING_PROCESSES = max(1, CORES // 2 - 1)
+REPORT_STEPS = 500
+
+
+def arguments(steps: int, writes: bool = True) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("data", type=Path, help="the folder that holds the unpacked data sets")
+    if writes:
+        parser.add_argument("out", type=Path, help="where the weights go. The same command resumes an interrupted run")
+    parser.add_argument("--steps", type=int, default=steps)
+    return parser
+
+
+def fitted(
+    network: nn.Module,
+    make_task: Callable[[np.random.Generator], Task],
+    schedule: Schedule,
+    checkpoint: Path,
+) -> Progress:
+
+    def report(done: float, now: Progress) -> None:
+        if now.steps % REPORT_STEPS == 0:
+            print(f"{checkpoint.stem}: {done:.0%}, {now.steps} steps in {now.seconds:.0f} s, loss {now.loss:.3f}")
+
+    with ExitStack() as stack:
+
+        def task(steps_done: int) -> Task:
+            rng = np.random.default_rng([torch.initial_seed(), steps_done])
+            return stack.enter_context(drawn_ahead(make_task(rng), rng, DRAWING_PROCESSES))
+
+        return fit(network, task, schedule, checkpoint, report)
+
+
+def finish(out: Path, origin: str, ends: Sequence[Progress], settings: dict[str, Any], data: dict[str, Any]) -> None:
+    """The card keeps the shipped one's credits and limits."""
+    command, shipped = " ".join([origin, "DATA OUT", *sys.argv[3:]]), Card.read(SHIPPED / "brn")
+    runs = tuple(Run(n, end.steps, round(end.seconds / 60, 1), command) for n, end in zip(STAGES, ends, strict=True))
+    Card("brn", settings, runs=runs, data=data, credits=shipped.credits, limits=shipped.limits).write(out)
+    for checkpoint in out.glob("*.checkpoint"):
+        checkpoint.unlink()
