@@ -1,6 +1,6 @@
 """Accuracy of the ultrasound model: ``python -m benchmarks.ultrasound DATA``."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
@@ -12,12 +12,13 @@ from lungseg_app.evaluation.metrics import score
 from lungseg_app.evaluation.reader import prompted
 from lungseg_app.evaluation.summary import CaseScores, summarise
 from lungseg_app.imaging import Geometry, Image, Mask, Modality
-from lungseg_app.imaging.components import bounds, dice
+from lungseg_app.imaging.components import bounds, dice, middle, parts, size, whole
 from lungseg_app.imaging.pictures import to_grey
 from lungseg_app.imaging.sector import Sector
 from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.models.model import Segmenter
-from lungseg_app.models.regions import Region
+from lungseg_app.models.outlining import Crop
+from lungseg_app.models.regions import Patch, Region
 from lungseg_app.models.subpleural.segmenter import SubpleuralSegmenter, raster
 from lungseg_app.simulators.ultrasound.difficult import DifficultScene
 from lungseg_app.simulators.ultrasound.scene import Part
@@ -28,6 +29,7 @@ from lungseg_app.training.dataset import Labelled
 
 Method = Callable[[Image, Mask], Mask]
 HEADER = ("Dice over patients", "Dice over frames", "Lesions found", "False marks")
+CROP_SCALES = (0.8, 1.0, 1.25, 1.6)
 
 
 def row(method: Method, cases: Sequence[Labelled]) -> list[object]:
@@ -111,11 +113,36 @@ def anatomy(model: Segmenter, _data: Path) -> None:
     for seed in range(200):
         clip = Simulator(scene=DifficultScene).clip((9200, seed))
         sector = Sector.of(image := clip.labelled()[0])
-        parts = clip.parts[0][sector.window] * sector.inside
+        truth = clip.parts[0][sector.window] * sector.inside
         for name, heat in cast(SubpleuralSegmenter, model).anatomy(raster(image, 0, sector)).items():
-            pasted = Region.whole(parts.shape, heat.shape).paste(heat, parts.shape).values
-            found.setdefault(name, []).append((pasted[parts > 0] > 0.5, parts[parts > 0] == Part[name.upper()]))
+            pasted = Region.whole(truth.shape, heat.shape).paste(heat, truth.shape).values
+            found.setdefault(name, []).append((pasted[truth > 0] > 0.5, truth[truth > 0] == Part[name.upper()]))
     table(["Part", "Dice"], ([name, dice(*map(np.concatenate, zip(*own, strict=True)))] for name, own in found.items()))
+
+
+def _in_crops(model: SubpleuralSegmenter, pairs: Iterable[tuple[Image, Mask]]) -> list[str]:
+    framing, results = model.outliner.framing, []
+    for image, truth in pairs:
+        frame, lesions, _ = next(model.examples(image, truth))
+        for window, part in parts(lesions):
+            wanted, sides = (
+                Patch(window, part).within(whole(lesions.shape)),
+                framing.sides(size(window) * frame.spacing),
+            )
+            crops = [Crop(frame, framing.region(middle(window), scale * sides, frame.spacing)) for scale in CROP_SCALES]
+            masks = [outline.mask.within(whole(lesions.shape)) for outline in model.outliner.look(crops, careful=True)]
+            results.append([(mask.sum() / wanted.sum(), dice(mask, wanted)) for mask in masks])
+    return [f"{np.median(areas):.2f} ({dices.mean():.2f})" for areas, dices in np.moveaxis(results, 0, -1)]
+
+
+def overshoot(model: Segmenter, data: Path) -> None:
+    """The local stage alone, in crops centred on the true lesion: its median area over the true one, and its Dice."""
+    kinds = {
+        "real": [case.read() for case in read_dataset(data / "lung_lesions_val").cases],
+        "simulated": [Simulator().clip((9400, seed), lesions=1, view="cropped").labelled() for seed in range(60)],
+    }
+    rows = ([name, *_in_crops(cast(SubpleuralSegmenter, model), pairs)] for name, pairs in kinds.items())
+    table(["Crop over the fitting one", *map(str, CROP_SCALES)], rows)
 
 
 def breast(model: Segmenter, data: Path) -> None:
@@ -166,4 +193,4 @@ def clips(model: Segmenter, _data: Path) -> None:
 
 
 if __name__ == "__main__":
-    run("brn", (lung, real_clips, breast, screens, clips, anatomy))
+    run("brn", (lung, real_clips, breast, screens, clips, anatomy, overshoot))
