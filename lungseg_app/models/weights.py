@@ -9,8 +9,8 @@ from typing import Any
 from lungseg_app.errors import InputError
 from lungseg_app.imaging.files import blaming, replacing
 
-# Format 2 added ``has_scope``.
-FORMAT_VERSION = 2
+# Format 2 added ``has_scope``, and format 3 the ``anatomy`` among BRN's settings.
+FORMAT_VERSION = 3
 CARD = "card.json"
 DIGEST_LENGTH = 12
 SHIPPED = Path(__file__).parent / "shipped"
