@@ -2,17 +2,17 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from lungseg_app.models.task import Task
-from lungseg_app.models.weights import SHIPPED, Card, Run
+from lungseg_app.models.weights import Card, Run
 from lungseg_app.training.loop import Progress, Schedule, fit
 from recipes.parallel import CORES, drawn_ahead
 
@@ -27,6 +27,7 @@ def arguments(steps: int, writes: bool = True) -> argparse.ArgumentParser:
     parser.add_argument("data", type=Path, help="the folder that holds the unpacked data sets")
     if writes:
         parser.add_argument("out", type=Path, help="where the weights go. The same command resumes an interrupted run")
+        parser.add_argument("--only", nargs=1, choices=STAGES, default=STAGES, help="train one network")
     parser.add_argument("--steps", type=int, default=steps)
     return parser
 
@@ -37,7 +38,6 @@ def fitted(
     schedule: Schedule,
     checkpoint: Path,
 ) -> Progress:
-
     def report(done: float, now: Progress) -> None:
         if now.steps % REPORT_STEPS == 0:
             print(f"{checkpoint.stem}: {done:.0%}, {now.steps} steps in {now.seconds:.0f} s, loss {now.loss:.3f}")
@@ -51,10 +51,10 @@ def fitted(
         return fit(network, task, schedule, checkpoint, report)
 
 
-def finish(out: Path, origin: str, ends: Sequence[Progress], settings: dict[str, Any], data: dict[str, Any]) -> None:
-    """The card keeps the shipped one's credits and limits."""
-    command, shipped = " ".join([origin, "DATA OUT", *sys.argv[3:]]), Card.read(SHIPPED / "brn")
-    runs = tuple(Run(n, end.steps, round(end.seconds / 60, 1), command) for n, end in zip(STAGES, ends, strict=True))
-    Card("brn", settings, runs=runs, data=data, credits=shipped.credits, limits=shipped.limits).write(out)
+def finish(out: Path, origin: str, ends: Mapping[str, Progress], card: Card) -> None:
+    """Writes ``card`` with a run for each network that was trained."""
+    command = " ".join([origin, "DATA OUT", *sys.argv[3:]])
+    runs = (Run(name, end.steps, round(end.seconds / 60, 1), command) for name, end in ends.items())
+    replace(card, runs=(*card.runs, *runs)).write(out)
     for checkpoint in out.glob("*.checkpoint"):
         checkpoint.unlink()

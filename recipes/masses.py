@@ -17,12 +17,12 @@ from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.models import catalogue
 from lungseg_app.models.examples import Example, Group
 from lungseg_app.models.model import Segmenter
-from lungseg_app.models.weights import SHIPPED, Card
+from lungseg_app.models.weights import CARD, SHIPPED, Card
 from lungseg_app.simulators.ultrasound import masses
 from lungseg_app.simulators.ultrasound.simulator import Simulator
 from lungseg_app.training.dataset import Dataset
 from lungseg_app.training.loop import Progress, Schedule
-from recipes.fitting import STAGES, arguments, finish, fitted
+from recipes.fitting import arguments, finish, fitted
 from recipes.parallel import on_all_cores, side_by_side
 from recipes.ultrasound.frames import Frame, still
 
@@ -86,9 +86,13 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         groups = examples(options.data, Path(scratch), options.steps)
-        ends = side_by_side(partial(train, name, [*groups.values()], options.steps, options.out) for name in STAGES)
+        work = partial(train, groups=[*groups.values()], steps=options.steps, out=options.out)
+        ends = side_by_side(partial(work, name) for name in options.only)
     data = {name: {"cases": len(group.examples), "origin": ORIGIN} for name, group in groups.items()}
-    finish(options.out, ORIGIN, ends, Card.read(SHIPPED / "brn").settings, data)
+    earlier = Card.read(options.out).runs if (options.out / CARD).exists() else ()
+    shipped, kept = Card.read(SHIPPED / "brn"), tuple(run for run in earlier if run.network not in options.only)
+    card = Card("brn", shipped.settings, runs=kept, data=data, credits=shipped.credits)
+    finish(options.out, ORIGIN, dict(zip(options.only, ends, strict=True)), card)
 
 
 if __name__ == "__main__":

@@ -42,8 +42,8 @@ def trial(decoder: str, groups: Sequence[Group], steps: int, data: Path) -> list
         network.module = place(Amulet())
     model.prepare_from_scratch("global")
     with tempfile.TemporaryDirectory() as folder:
-        make_task, schedule = partial(stages.task, model, "global", groups), Schedule(stages.RATE, steps=steps)
-        fitted(network.module, make_task, schedule, Path(folder, decoder))
+        make_task = partial(stages.task, model, "global", groups, stages.BATCH)
+        fitted(network.module, make_task, Schedule(stages.RATE, steps=steps), Path(folder, decoder))
     method, real = partial(global_alone, model), read_dataset(data / "lung_lesions_val").cases
     scored = (list(map(_simulated, range(SIMULATED))), real, list(map(close_up, real)))
     dices = [row(lambda image, _: method(image), cases)[0] for cases in scored]

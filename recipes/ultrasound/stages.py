@@ -1,14 +1,15 @@
-"""Training either stage from ImageNet's weights. The global one also learns the anatomy that the simulator knows."""
+"""Training either stage. The global one also learns the anatomy that the simulator knows."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
 import torch
-from torch import Tensor
+from safetensors.torch import load_file
+from torch import Tensor, nn
 from torch.nn import functional
 
 from lungseg_app.models import catalogue
@@ -52,18 +53,39 @@ class AnatomyTask(samples.GlobalTask):
         return loss + ANATOMY_WEIGHT * outline_loss(*(layer.flatten(0, 1)[:, None].float() for layer in layers))
 
 
-def task(model: SubpleuralSegmenter, name: str, groups: Sequence[Group], rng: np.random.Generator) -> Task:
+def task(model: SubpleuralSegmenter, name: str, groups: Sequence[Group], batch: int, rng: np.random.Generator) -> Task:
     if name == "global":
-        return AnatomyTask(groups, model.settings["global_size"], rng, BATCH)
-    return OutlineTask(model.outliner, groups, samples.view, samples.decoys, rng, BATCH, CROP_SPREAD)
+        return AnatomyTask(groups, model.settings["global_size"], rng, batch)
+    return OutlineTask(model.outliner, groups, samples.view, samples.decoys, rng, batch, CROP_SPREAD)
 
 
-def train(name: str, settings: dict[str, Any], groups: Sequence[Group], schedule: Schedule, out: Path) -> Progress:
-    torch.manual_seed(0)
-    model = SubpleuralSegmenter(settings)
-    model.prepare_from_scratch(name)
-    network = model.networks[name].thaw()
-    make_task = partial(task, model, name, groups)
-    done = fitted(WithAnatomy(network), make_task, schedule, out / f"{name}.checkpoint")
-    catalogue.save_network(network, out / f"{name}.safetensors")
-    return done
+def start_from(network: nn.Module, path: Path) -> None:
+    """Weights without the anatomy give the head its first channel only."""
+    tensors, own = load_file(path), network.state_dict()
+    for key in ("head.weight", "head.bias"):
+        tensors[key] = torch.cat([tensors[key].float(), own[key][len(tensors[key]) :].cpu()])
+    network.load_state_dict(tensors)
+
+
+@dataclass(frozen=True)
+class Training:
+    """It starts from the model in ``weights``, or else from ImageNet's."""
+
+    groups: Sequence[Group]
+    schedule: Schedule
+    batch: int
+    weights: Path | None
+    out: Path
+
+    def run(self, name: str) -> Progress:
+        torch.manual_seed(0)
+        model = SubpleuralSegmenter(SETTINGS)
+        network = model.networks[name].thaw()
+        if self.weights:
+            start_from(network, self.weights / f"{name}.safetensors")
+        else:
+            model.prepare_from_scratch(name)
+        make_task = partial(task, model, name, self.groups, self.batch)
+        done = fitted(WithAnatomy(network), make_task, self.schedule, self.out / f"{name}.checkpoint")
+        catalogue.save_network(network, self.out / f"{name}.safetensors")
+        return done

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 import torch
 
+from lungseg_app.models.catalogue import save_network
+from lungseg_app.models.subpleural.brn import BRN
 from lungseg_app.models.task import Batch, outline_loss
 from recipes.parallel import drawn_ahead, on_all_cores
-from recipes.ultrasound.stages import PARTS, AnatomyTask
+from recipes.ultrasound.stages import PARTS, AnatomyTask, start_from
 
 
 class Echo:
@@ -59,3 +61,10 @@ def test_anatomy_is_learnt_only_where_it_is_known():
     AnatomyTask.loss(logits, target, torch.ones(2, 1, 1, 1)).backward()
     assert logits.grad[0, 1:].sum((1, 2)).sign().tolist() == [-1 if part == PARTS[2] else 1 for part in PARTS]
     assert not logits.grad[1, 1:].any() and (logits.grad[:, 0] > 0).all()
+
+
+def test_weights_without_the_anatomy_start_a_network_that_marks_the_same(tmp_path):
+    old, new = (BRN("resnet18", 1, (4, 6, 8, 10, 12), parts=parts).eval() for parts in (0, len(PARTS)))
+    save_network(old, tmp_path / "old")
+    start_from(new, tmp_path / "old")
+    assert torch.allclose(new(image := torch.randn(1, 1, 64, 64)), old(image), atol=1e-3)
