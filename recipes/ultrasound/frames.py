@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from enum import IntEnum
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,17 +18,28 @@ from lungseg_app.models.subpleural.segmenter import raster
 from lungseg_app.simulators.ultrasound import wear
 from lungseg_app.simulators.ultrasound.difficult import DifficultScene
 from lungseg_app.simulators.ultrasound.implant import cut_textures, implant, unfolded
-from lungseg_app.simulators.ultrasound.scene import Part
+from lungseg_app.simulators.ultrasound.other_organs import OtherOrgan
 from lungseg_app.simulators.ultrasound.simulator import Simulator
 from lungseg_app.training.preparing import prepare
 from recipes.parallel import on_all_cores
+from recipes.ultrasound import not_ultrasound
 
 ORIGIN = "python -m recipes.ultrasound"
 SIZE, WORN, BLANKED, CROPPED = 288, 0.7, 0.08, 0.4
+FRAMES_A_CT = 4000
 # A picture and its lesions; and those with each pixel's ``Part``.
 Frame = tuple[np.ndarray, np.ndarray]
 Layers = tuple[np.ndarray, np.ndarray, np.ndarray]
 Maker = Callable[[np.random.Generator], Layers]
+
+
+class Subject(IntEnum):
+    """What a whole picture is of."""
+
+    UNKNOWN = 0
+    CHEST = 1
+    OTHER_ORGAN = 2
+    NO_ULTRASOUND = 3
 
 
 def frames_in(group: Group) -> list[Frame]:
@@ -38,31 +50,34 @@ def still(frame: np.ndarray) -> Image:
     return Image(frame[None], Geometry.of_frames((1, *frame.shape), None), Modality.ULTRASOUND)
 
 
-def parts_file(example: Example) -> Path:
-    """Only simulated examples have one."""
-    return example.path.with_suffix(".parts.npy")
+def anatomy_file(example: Example) -> Path:
+    """Each pixel's ``Part`` and ``Subject``. Only made examples have one."""
+    return example.path.with_suffix(".anatomy.npy")
 
 
 def examples(model: Segmenter, data: Path, scratch: Path, count: int) -> tuple[list[Group], dict[str, Any]]:
     """About ``count`` made frames beside the real ones, and their entries for the card. Shares are per cent."""
     real = [
-        replace(read_dataset(data / "breast_lesions_train"), share=4),
+        replace(read_dataset(data / "breast_lesions_train"), share=2),
         replace(read_dataset(data / "lung_normal_train"), share=1),
         replace(read_dataset(data / "liver_masses_train").where("finding=normal"), share=1),
     ]
     groups, entries = prepare(model, real, scratch, len)
     breasts, lungs, livers = map(frames_in, groups)
     textures = replace(cut_textures(breasts), liver=[unfolded(frame) for frame, _ in livers])
-    makers: dict[str, tuple[Maker, int]] = {
-        "difficult chests": (partial(_simulated, Simulator(SIZE, textures, scene=DifficultScene)), 66),
-        "plain chests": (partial(_simulated, Simulator(SIZE, textures)), 12),
-        "lesions in healthy lung": (partial(_implanted, lungs), 5),
-        "copies of healthy lung": (partial(_cropped, lungs), 4),
-        "copies of healthy liver": (partial(_copy, livers), 3),
-        "copies of breast": (partial(_copy, breasts), 4),
+    chests = on_all_cores(not_ultrasound.chest, 1 + count // FRAMES_A_CT)
+    makers: dict[str, tuple[Maker, Subject, int]] = {
+        "difficult chests": (partial(_simulated, Simulator(SIZE, textures, scene=DifficultScene)), Subject.CHEST, 58),
+        "plain chests": (partial(_simulated, Simulator(SIZE, textures)), Subject.CHEST, 12),
+        "lesions in healthy lung": (partial(_implanted, lungs), Subject.CHEST, 5),
+        "copies of healthy lung": (partial(_cropped, lungs), Subject.CHEST, 4),
+        "copies of healthy liver": (partial(_copy, livers), Subject.OTHER_ORGAN, 3),
+        "copies of breast": (partial(_copy, breasts), Subject.OTHER_ORGAN, 6),
+        "other organs": (partial(_simulated, Simulator(SIZE, textures, scene=OtherOrgan)), Subject.OTHER_ORGAN, 5),
+        "no ultrasound": (partial(_not_ultrasound, chests), Subject.NO_ULTRASOUND, 3),
     }
-    for kind, (name, (make, share)) in enumerate(makers.items()):
-        made = on_all_cores(partial(_stored, make, scratch, kind), max(1, count * share // 100))
+    for kind, (name, (make, subject, share)) in enumerate(makers.items()):
+        made = on_all_cores(partial(_stored, make, subject, scratch, kind), max(1, count * share // 100))
         groups.append(Group(made, share))
         entries[name] = {"cases": len(made), "origin": ORIGIN}
     return groups, entries
@@ -93,7 +108,12 @@ def _implanted(frames: Sequence[Frame], rng: np.random.Generator) -> Layers:
     return frame, mask, np.zeros_like(frame)
 
 
-def _stored(make: Maker, scratch: Path, kind: int, number: int) -> Example:
+def _not_ultrasound(chests: Sequence[np.ndarray], rng: np.random.Generator) -> Layers:
+    frame = not_ultrasound.picture(chests, rng)
+    return frame, np.zeros(frame.shape, bool), np.zeros_like(frame)
+
+
+def _stored(make: Maker, subject: Subject, scratch: Path, kind: int, number: int) -> Example:
     frame, mask, parts = make(rng := np.random.default_rng((kind, number)))
     if rng.random() < WORN:
         frame = wear.worn(frame, rng)
@@ -104,6 +124,5 @@ def _stored(make: Maker, scratch: Path, kind: int, number: int) -> Example:
         sector = Sector.whole(frame.shape)
     mask, parts = (layer[sector.window] * sector.inside for layer in (mask, parts))
     example = Example.stored(scratch / f"made-{kind}-{number}.npy", raster(image, 0, sector), mask, np.zeros((0, 2)))
-    if (parts != Part.UNKNOWN).any():
-        np.save(parts_file(example), parts)
+    np.save(anatomy_file(example), np.stack([parts, np.full_like(parts, subject)]))
     return example

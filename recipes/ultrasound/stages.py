@@ -22,35 +22,53 @@ from lungseg_app.models.task import Task, outline_loss
 from lungseg_app.simulators.ultrasound.scene import Part
 from lungseg_app.training.loop import Progress, Schedule
 from recipes.fitting import fitted
-from recipes.ultrasound.frames import parts_file
+from recipes.ultrasound.frames import Subject, anatomy_file
 
 PARTS = [part for part in Part if part != Part.UNKNOWN]
-SETTINGS = SubpleuralSegmenter.variants["resnet18"] | {"anatomy": [part.name.lower() for part in PARTS]}
+WARNINGS = [Subject.OTHER_ORGAN, Subject.NO_ULTRASOUND]
+SETTINGS = SubpleuralSegmenter.variants["resnet18"] | {"anatomy": [each.name.lower() for each in (*PARTS, *WARNINGS)]}
 FRAMES_A_STEP = 4
 STEPS, BATCH, RATE = 10_000, 48, 2e-3
-ANATOMY_WEIGHT, FALSE_MARK_WEIGHT, FALSE_MARK_PIXELS = 0.5, 0.1, 32
+ANATOMY_WEIGHT, SUBJECT_WEIGHT, FALSE_MARK_WEIGHT, FALSE_MARK_PIXELS = 0.5, 0.5, 0.1, 32
+# In a close-up, lesions fill at least this share of the picture, and this many times their share of the frame.
+CLOSE_UP_SHARE, CLOSE_UP_ZOOM = 0.1, 2.0
 # A network whose crops nearly always fit learns to fill them, and overshoots where a real border is unclear.
 CROP_SPREAD = 0.24
 
 
 class AnatomyTask(samples.GlobalTask):
-    """The target's second channel holds each pixel's ``Part``. A network without such outputs ignores it."""
+    """The target's further channels hold each pixel's ``Part`` and ``Subject``. Only the global BRN learns them."""
 
     def _target(self, example: Example, numbers: np.ndarray, warp: samples.Warp) -> np.ndarray:
-        lesions, path = super()._target(example, numbers, warp), parts_file(example)
-        return np.r_[lesions, warp(np.load(path), cv2.INTER_NEAREST)[None] if path.exists() else 0 * lesions]
+        [lesions], path = super()._target(example, numbers, warp), anatomy_file(example)
+        parts, subject = (
+            (warp(each, cv2.INTER_NEAREST) for each in np.load(path)) if path.exists() else [0 * lesions] * 2
+        )
+        if lesions.mean() > max(CLOSE_UP_SHARE, CLOSE_UP_ZOOM * (numbers > 0).mean()):
+            # A close-up of a mass does not show its organ, so it must not be warned about.
+            subject[:] = Subject.CHEST
+        return np.stack([lesions, parts, subject])
 
     @staticmethod
     def loss(logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:
         """A small false mark costs cross-entropy next to nothing, so a healthy frame's worst pixels count again."""
-        marks, lesions, parts = logits[:, :1], target[:, :1], target[:, 1:]
+        marks, (lesions, parts, subject) = logits[:, :1], target.split(1, 1)
         worst = functional.softplus(marks.flatten(1).topk(FALSE_MARK_PIXELS).values).mean(1)
         loss = outline_loss(marks, lesions, weight) + FALSE_MARK_WEIGHT * (worst * ~lesions.flatten(1).any(1)).mean()
         if logits.shape[1] == 1:
             return loss
-        wanted = parts == torch.arange(PARTS[0], PARTS[-1] + 1, device=parts.device)[:, None, None]
-        layers = (logits[:, 1:], wanted, (parts != Part.UNKNOWN).expand_as(wanted))
-        return loss + ANATOMY_WEIGHT * outline_loss(*(layer.flatten(0, 1)[:, None].float() for layer in layers))
+        anatomy, warnings = logits[:, 1:].split([len(PARTS), len(WARNINGS)], 1)
+        layers = (anatomy, *_wanted(parts, PARTS))
+        loss = loss + ANATOMY_WEIGHT * outline_loss(*(layer.flatten(0, 1)[:, None] for layer in layers))
+        return loss + SUBJECT_WEIGHT * functional.binary_cross_entropy_with_logits(
+            warnings, *_wanted(subject, WARNINGS)
+        )
+
+
+def _wanted(labels: Tensor, values: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """A map of each value, and where it is known."""
+    maps = torch.cat([labels == value for value in values], 1).float()
+    return maps, (labels > 0).expand_as(maps).float()
 
 
 def task(model: SubpleuralSegmenter, name: str, groups: Sequence[Group], batch: int, rng: np.random.Generator) -> Task:
