@@ -11,9 +11,8 @@ from benchmarks.common import run, table
 from lungseg_app.evaluation.metrics import score
 from lungseg_app.evaluation.reader import prompted
 from lungseg_app.evaluation.summary import CaseScores, summarise
-from lungseg_app.imaging import Geometry, Image, Mask, Modality
+from lungseg_app.imaging import Geometry, Image, Mask
 from lungseg_app.imaging.components import bounds, dice, middle, parts, size, whole
-from lungseg_app.imaging.pictures import to_grey
 from lungseg_app.imaging.sector import Sector
 from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.models.model import Segmenter
@@ -161,8 +160,7 @@ def screens(model: Segmenter, data: Path) -> None:
         canvas = np.zeros((1, 3 * height // 2, 2 * width), np.uint8)
         canvas[window] = image.voxels
         shown = dress(canvas[0], np.zeros(canvas.shape[1:], bool), True, np.random.default_rng(number))
-        grey = to_grey(np.atleast_3d(shown)[None])
-        mask = model.segment(Image(grey, Geometry.of_frames(grey.shape, None), Modality.ULTRASOUND)).mask.voxels
+        mask = model.segment(Image.of_frames([shown])).mask.voxels
         agreements.append(dice(mask[window], model.segment(image).mask.voxels))
         outside += mask.sum() > mask[window].sum() + height
     header = ["Frames", "Mean Dice", "Median Dice", "Marked beyond the frame"]
@@ -174,14 +172,10 @@ def clips(model: Segmenter, _data: Path) -> None:
     results: dict[str, list[tuple[float, float]]] = {}
     for seed in range(12):
         clip = Simulator().clip((9000, seed), frames=20, lesions=1)
-        grey = to_grey(clip.frames.reshape(*clip.masks.shape, -1))
-        image = Image(grey, Geometry.of_frames(grey.shape, None), Modality.ULTRASOUND)
-        still = Geometry.of_frames((1, *grey.shape[1:]), None)
+        image = Image.of_frames(clip.frames)
         masks = {
             "truth": clip.masks,
-            "frame by frame": np.concatenate(
-                [model.segment(Image(f[None], still, image.modality)).mask.voxels for f in grey]
-            ),
+            "frame by frame": np.concatenate([model.segment(Image.of_frames([f])).mask.voxels for f in image.voxels]),
             "as a clip": model.segment(image).mask.voxels,
             "one click on one frame": prompted(model, image, Mask(clip.masks, image.geometry), 1).voxels,
         }

@@ -24,7 +24,7 @@ from lungseg_app.training.dataset import Dataset
 from lungseg_app.training.loop import Progress, Schedule
 from recipes.fitting import arguments, finish, fitted
 from recipes.parallel import on_all_cores, side_by_side
-from recipes.ultrasound.frames import Frame, still
+from recipes.ultrasound.frames import Frame
 
 ORIGIN = "python -m recipes.masses"
 STEPS, RATE, PAINTED, SIMULATED = 2000, 4e-3, 9000, 1500
@@ -44,7 +44,7 @@ def painted(backgrounds: list[Frame], seed: int) -> tuple[Image, Mask]:
         if rng.random() < odds:
             frame, mass = masses.paint(frame, mask, rng)
             mask = mask | mass
-    return (image := still(frame)), Mask(mask[None], image.geometry)
+    return (image := Image.of_frames([frame])), Mask(mask[None], image.geometry)
 
 
 def examples(data: Path, scratch: Path, steps: int) -> dict[str, Group]:

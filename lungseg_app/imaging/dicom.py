@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
@@ -14,12 +14,12 @@ from pydicom.misc import is_dicom
 from pydicom.pixels.utils import get_expected_length
 
 from lungseg_app.errors import InputError, naming
+from lungseg_app.imaging.colour import to_8_bit
 from lungseg_app.imaging.geometry import Geometry, check_size
 from lungseg_app.imaging.image import Image, Modality
-from lungseg_app.imaging.pictures import to_grey
 from lungseg_app.imaging.volumes import read_itk
 
-_TWO_D_TISSUE, _CENTIMETRES = 1, 3
+TWO_D, TISSUE, CENTIMETRES = 1, 1, 3
 _SLICE_KEYS = (
     *("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"),
     *("SliceThickness", "RescaleSlope", "RescaleIntercept"),
@@ -91,8 +91,16 @@ def _ultrasound(path: Path, header: pydicom.Dataset) -> Image:
     _whole(path)
     layers = read_itk(path, "GDCMImageIO").layers
     palette = header.PhotometricInterpretation == "PALETTE COLOR"
-    frames = to_grey(layers, white=np.iinfo(layers.dtype).max if palette else 2**header.BitsStored - 1)
-    return Image(frames, Geometry.of_frames(frames.shape, pixel_mm(header)), Modality.ULTRASOUND)
+    frames = to_8_bit(layers, white=np.iinfo(layers.dtype).max if palette else 2**header.BitsStored - 1)
+    return replace(Image.of_frames(frames, pixel_mm(header)), frame_ms=_frame_ms(header))
+
+
+def _frame_ms(header: pydicom.Dataset) -> float | None:
+    """The mean time from one frame to the next. A vector of those times starts with 0."""
+    steps = np.atleast_1d(header.get("FrameTimeVector") or 0)[1:]
+    rate = header.get("CineRate") or header.get("RecommendedDisplayFrameRate")
+    said = (header.get("FrameTime"), steps.size and steps.mean(), rate and 1000 / rate)
+    return next((float(each) for each in said if each and each > 0), None)
 
 
 def pixel_mm(header: pydicom.Dataset) -> tuple[float, float] | None:
@@ -103,8 +111,8 @@ def pixel_mm(header: pydicom.Dataset) -> tuple[float, float] | None:
     regions = [
         region
         for region in header.get("SequenceOfUltrasoundRegions", [])
-        if region.get("RegionSpatialFormat") == _TWO_D_TISSUE
-        and region.get("PhysicalUnitsXDirection") == region.get("PhysicalUnitsYDirection") == _CENTIMETRES
+        if region.get("RegionSpatialFormat") == TWO_D
+        and region.get("PhysicalUnitsXDirection") == region.get("PhysicalUnitsYDirection") == CENTIMETRES
     ]
     if any(r.RegionLocationMaxX1 > header.Columns or r.RegionLocationMaxY1 > header.Rows for r in regions):
         return None

@@ -1,5 +1,6 @@
 """The canonical form as plain DICOM: a CT series, or one ultrasound instance with all its frames."""
 
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,9 +10,9 @@ from pydicom.dataset import FileMetaDataset
 from pydicom.tag import Tag
 from pydicom.valuerep import format_number_as_ds
 
-from lungseg_app.imaging.image import Image, Modality
+from lungseg_app.imaging.dicom import CENTIMETRES, TISSUE, TWO_D
+from lungseg_app.imaging.image import NOMINAL_FRAME_MS, Image, Modality
 
-NOMINAL_FRAME_MS = 40
 UNKNOWN = (
     *("PatientBirthDate", "PatientSex", "StudyDate", "StudyTime", "StudyID", "AccessionNumber"),
     *("ReferringPhysicianName", "AcquisitionNumber", "Laterality"),
@@ -50,11 +51,28 @@ def headers(image: Image, study: str, patient: str) -> Iterator[Dataset]:
             [data.SliceThickness] = decimals(geometry.spacing[:1])
             data.RescaleIntercept, data.RescaleSlope, data.WindowCenter, data.WindowWidth = 0, 1, -600, 1500
         else:
-            data.SOPClassUID, data.Modality = uid.UltrasoundImageStorage, "US"
-            data.WindowCenter, data.WindowWidth, data.PatientOrientation = 128, 256, ""
-            if len(image.voxels) > 1:
-                data.SOPClassUID, data.NumberOfFrames = uid.UltrasoundMultiFrameImageStorage, len(image.voxels)
+            _describe_ultrasound(data, image)
         yield data
+
+
+def _describe_ultrasound(data: Dataset, image: Image) -> None:
+    data.SOPClassUID, data.Modality, data.PatientOrientation = uid.UltrasoundImageStorage, "US", ""
+    if image.colours:
+        data.SamplesPerPixel, data.PhotometricInterpretation, data.PlanarConfiguration = 3, "RGB", 0
+    else:
+        data.WindowCenter, data.WindowWidth = 128, 256
+    if image.is_clip:
+        data.SOPClassUID, data.NumberOfFrames = uid.UltrasoundMultiFrameImageStorage, len(image.voxels)
+        data.FrameIncrementPointer = Tag("FrameTime")
+        [data.FrameTime] = decimals(np.array(image.frame_ms or NOMINAL_FRAME_MS))
+    if image.geometry.calibrated:
+        # Ultrasound viewers measure by this, and not by the pixel spacing.
+        data.SequenceOfUltrasoundRegions = [region := Dataset()]
+        region.RegionSpatialFormat, region.RegionDataType, region.RegionFlags = TWO_D, TISSUE, 0
+        region.RegionLocationMinX0 = region.RegionLocationMinY0 = 0
+        region.RegionLocationMaxX1, region.RegionLocationMaxY1 = data.Columns - 1, data.Rows - 1
+        region.PhysicalUnitsXDirection = region.PhysicalUnitsYDirection = CENTIMETRES
+        region.PhysicalDeltaY, region.PhysicalDeltaX = (image.geometry.spacing[1:] / 10).tolist()
 
 
 def decimals(values: np.ndarray) -> list[str]:
@@ -67,14 +85,18 @@ def write_series(image: Image, folder: Path, patient: str, kv: float | None = No
     is_ct = image.modality is Modality.CT
     paths: list[Path] = []
     instances = headers(image, study_uid(image.digest() + patient), patient)
-    for data, pixels in zip(instances, image.voxels if is_ct else [image.voxels], strict=True):
+    for index, data in enumerate(instances):
         data.file_meta = FileMetaDataset()
         data.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-        data.PixelData = pixels.astype(pixels.dtype.newbyteorder("<")).tobytes()
         if is_ct:
             data.KVP = kv
-        elif len(pixels) > 1:
-            data.FrameIncrementPointer, data.FrameTime = Tag("FrameTime"), NOMINAL_FRAME_MS
-        paths.append(folder / f"{len(paths) + 1:04}.dcm")
-        data.save_as(paths[-1], enforce_file_format=True)
+        paths.append(folder / f"{index + 1:04}.dcm")
+        # A long clip in colour is three times its size in memory, so its pixels go through a file.
+        with tempfile.TemporaryFile(dir=folder) as pixels:
+            for frame in map(image.shown, [index] if is_ct else range(len(image.voxels))):
+                pixels.write(frame.astype(frame.dtype.newbyteorder("<")).tobytes())
+            pixels.write(bytes(pixels.tell() % 2))
+            pixels.seek(0)
+            data.add_new("PixelData", "OW" if is_ct else "OB", pixels)
+            data.save_as(paths[-1], enforce_file_format=True)
     return paths

@@ -4,16 +4,17 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from lungseg_app.errors import InputError, naming
-from lungseg_app.imaging import dicom, pictures, volumes
-from lungseg_app.imaging.geometry import Geometry
+from lungseg_app.imaging import dicom, pictures, videos, volumes
+from lungseg_app.imaging.colour import to_8_bit
 from lungseg_app.imaging.image import Image, Modality
 
-ENDINGS = (*volumes.ENDINGS, *pictures.STILL_ENDINGS, *pictures.VIDEO_ENDINGS, ".dcm")
+ENDINGS = (*volumes.ENDINGS, *pictures.STILL_ENDINGS, *videos.ENDINGS, ".dcm")
 # What writers put where they know no pixel size: 1, or the dots an inch of a picture that they converted.
 _DEFAULT_SPACINGS = (1.0, *(25.4 / dots for dots in (72, 96, 300)))
 
@@ -59,8 +60,8 @@ def _flush(path: Path) -> None:
         os.close(descriptor)
 
 
-def read_image(source: Path | Sequence[Path], name: str | None = None) -> Image:
-    """Read one file, or the files of one DICOM series. Errors call it ``name``."""
+def read_image(source: Path | Sequence[Path], name: str | None = None, upright: bool = True) -> Image:
+    """Read one file, or the files of one DICOM series. Errors call it ``name``. ``upright`` turns a video."""
     paths = [source] if isinstance(source, Path) else source
     path = paths[0]
     ending = split_ending(path.name)[1]
@@ -72,9 +73,9 @@ def read_image(source: Path | Sequence[Path], name: str | None = None) -> Image:
         if ending in volumes.ENDINGS:
             return _from_volume(volumes.read_volume(path))
         if ending in pictures.STILL_ENDINGS:
-            return _from_frames(pictures.to_grey(pictures.read_still(path)))
-        if ending in pictures.VIDEO_ENDINGS:
-            return _from_frames(pictures.read_video(path))
+            return Image.of_frames(to_8_bit(pictures.read_still(path)))
+        if ending in videos.ENDINGS:
+            return videos.read_video(path, upright)
         if dicom.looks_like_dicom(path):
             return dicom.read_dicom(paths)
         raise InputError(f"expected DICOM or one of {', '.join(ENDINGS)}")
@@ -88,10 +89,6 @@ def write_image(image: Image, path: Path) -> None:
         volumes.write_volume(image.voxels, image.geometry, path, header)
 
 
-def _from_frames(frames: np.ndarray) -> Image:
-    return Image(frames, Geometry.of_frames(frames.shape, None), Modality.ULTRASOUND)
-
-
 def _from_volume(file: volumes.VolumeFile) -> Image:
     """These formats name no modality. Ultrasound is 8-bit, and its frames have no distance between them."""
     layers, geometry = file.layers, file.geometry
@@ -103,6 +100,5 @@ def _from_volume(file: volumes.VolumeFile) -> Image:
             raise InputError(f"expected one volume, got {layers.shape[-1]}")
         return Image(dicom.to_hounsfield(layers[..., 0]), geometry, Modality.CT)
     made_up = any(np.allclose(geometry.spacing[1:], spacing, rtol=1e-4) for spacing in _DEFAULT_SPACINGS)
-    calibrated = file.header.get("lungseg_unit") == "mm" or not made_up
-    frames = pictures.to_grey(layers, white=255)
-    return Image(frames, Geometry(geometry.shape, geometry.affine, calibrated), Modality.ULTRASOUND)
+    calibrated = file.header.get("lungseg_unit", "px" if made_up else "mm") == "mm"
+    return replace(Image.of_frames(to_8_bit(layers, white=255)), geometry=replace(geometry, calibrated=calibrated))

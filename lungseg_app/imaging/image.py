@@ -1,14 +1,18 @@
 """The canonical form: grey voxels on their own grid."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
 import numpy as np
 
+from lungseg_app.imaging import colour
 from lungseg_app.imaging.components import Window, block, bounds, parts, size, start
-from lungseg_app.imaging.geometry import Geometry
+from lungseg_app.imaging.geometry import Geometry, check_size
+
+NOMINAL_FRAME_MS = 40.0
 
 
 class Modality(StrEnum):
@@ -41,11 +45,34 @@ class Volume:
 class Image(Volume):
     """CT is int16, as stored (Hounsfield units in any real scan). Ultrasound is uint8, one slice a frame.
 
-    ``instance_numbers`` are what a DICOM series called its slices.
+    ``instance_numbers`` are what a DICOM series called its slices. Ultrasound may have each frame's packed
+    ``colours``, which only people are shown, and the time from one frame to the next.
     """
 
     modality: Modality
     instance_numbers: tuple[int, ...] | None = None
+    colours: tuple[bytes, ...] = field(default=(), repr=False)
+    frame_ms: float | None = None
+
+    @classmethod
+    def of_frames(cls, frames: Iterable[np.ndarray], pixel_mm: tuple[float, float] | None = None) -> Image:
+        """Ultrasound, from 8-bit frames that are grey or have their colours last. One is held at a time."""
+        greys, colours = bytearray(), []
+        for frame in map(np.atleast_3d, frames):
+            greys += (grey := colour.luma(frame)).data
+            colours.append(colour.packed(frame, grey))
+            check_size((*grey.shape[::-1], len(colours)))
+        voxels = np.frombuffer(greys, np.uint8).reshape(-1, *grey.shape)
+        geometry = Geometry.of_frames(voxels.shape, pixel_mm)
+        return cls(voxels, geometry, Modality.ULTRASOUND, colours=tuple(colours) if any(colours) else ())
+
+    def shown(self, index: int) -> np.ndarray:
+        """A slice or frame as the scanner showed it: RGB if the image has colours."""
+        return colour.unpacked(self.colours[index], self.voxels[index]) if self.colours else self.voxels[index]
+
+    @property
+    def is_clip(self) -> bool:
+        return self.modality is Modality.ULTRASOUND and len(self.voxels) > 1
 
     @property
     def spacing_in_frames(self) -> np.ndarray:

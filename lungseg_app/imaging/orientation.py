@@ -40,7 +40,7 @@ class Axial:
         affine = image.geometry.affine @ np.block([[(steps - first).T, first[:, None]], [np.zeros(3), 1]])
         geometry = replace(image.geometry, shape=self.shape, affine=affine)
         numbers = image.instance_numbers if self.order[0] == 0 else None
-        return Image(self.turn(image.voxels), geometry, image.modality, numbers)
+        return replace(image, voxels=self.turn(image.voxels), geometry=geometry, instance_numbers=numbers)
 
     def turn_back(self, voxels: np.ndarray) -> np.ndarray:
         return np.flip(voxels, self.flipped).transpose(np.argsort(self.order))

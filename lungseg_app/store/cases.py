@@ -174,7 +174,7 @@ class Cases:
             target = database.studies / f"{stem}{split_ending(upload.name)[1] or '.dcm'}"
             rows = database.run("SELECT id, digest FROM cases")
             known = [tuple(row) for row in rows if file_stem(row["id"]).casefold() == stem.casefold()]
-            digest = image.digest()
+            digest = self._index.digest(upload, image)
             if known != [(name, digest)] and (known or target.exists()):
                 raise ConflictError(f"another image is already called {name!r}; rename this one and upload it again")
             if database.run("UPDATE cases SET hidden = 0 WHERE id = ? AND hidden RETURNING 1", name):

@@ -39,16 +39,18 @@ class Source:
     uid: str | None = None
     segmentations: tuple[Path, ...] = ()
     dicom_date: str | None = None
+    upright: bool = True
 
     @property
     def patient(self) -> str:
         return self.row.patient or self.dicom_patient or self.row.phantom or self.id
 
     def read(self) -> Image:
-        image = read_image(self.files)
+        image = read_image(self.files, upright=self.upright)
         size = self.row.pixel_mm
         if size and image.modality is Modality.ULTRASOUND and not image.geometry.calibrated:
-            return replace(image, geometry=Geometry.of_frames(image.geometry.shape, (size, size)))
+            height, width = image.geometry.spacing[1:]
+            return replace(image, geometry=Geometry.of_frames(image.geometry.shape, (size, size * width / height)))
         return image
 
 

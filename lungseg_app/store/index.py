@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from lungseg_app.errors import InputError
-from lungseg_app.imaging import Image
+from lungseg_app.imaging import Image, videos
+from lungseg_app.imaging.files import split_ending
 from lungseg_app.imaging.labels import mask_ending
 from lungseg_app.progress import progress
 from lungseg_app.store.database import Database
 from lungseg_app.store.folder import Source, discover, file_stem, free_id, signature
+from lungseg_app.store.videos import Videos
 
 SETTLING_SECONDS = 2.0
 Row = dict[str, Any]
@@ -34,7 +36,7 @@ class Survey:
 
 class Index:
     def __init__(self, database: Database, read: Callable[[Source, str], Image]) -> None:
-        self._database, self._read = database, read
+        self._database, self._read, self._videos = database, read, Videos(database)
         self._unreadable: dict[tuple[str, str], str] = {}
         self._headers = {row[0]: json.loads(row[1]) for row in database.run("SELECT folder, found FROM headers")}
 
@@ -64,12 +66,18 @@ class Index:
                 database.run_many(_RECORD, _matched(changed, self._rows(), set(sources)))
             rows = self._rows()
 
+        as_stored = self._videos.as_stored()
         for location, source in sources.items():
             if location not in unusable and (row := rows.get(location)) and not row["hidden"]:
-                noted = listing.table.get(row["id"], source.row)
-                survey.cases.append((source if noted is source.row else replace(source, row=noted), row))
+                noted, upright = listing.table.get(row["id"], source.row), row["digest"] not in as_stored
+                is_same = noted is source.row and upright
+                survey.cases.append((source if is_same else replace(source, row=noted, upright=upright), row))
         survey.problems |= {line: line for line in listing.unmatched_rows(row["id"] for row in rows.values())}
         return survey
+
+    def digest(self, path: Path, image: Image) -> str:
+        """What a case with this image, from this file, is known by."""
+        return self._videos.digest(path, image) if split_ending(path.name)[1] in videos.ENDINGS else image.digest()
 
     def _rows(self) -> dict[str, Row]:
         columns = "id, location, signature, digest, modality, slices, ending, hidden"
@@ -94,7 +102,8 @@ class Index:
         except InputError as error:
             self._unreadable[location, now] = str(error)
             raise
-        facts = {"digest": image.digest(), "modality": image.modality.value, "slices": len(image.voxels)}
+        digest = self.digest(source.files[0], image)
+        facts = {"digest": digest, "modality": image.modality.value, "slices": len(image.voxels)}
         return facts | {"location": location, "signature": now, "ending": mask_ending(source.files[0].name, image)}
 
 

@@ -181,9 +181,21 @@ CREATE TABLE derived (
 );
 DELETE FROM headers;              -- they are read again, now with their dates
 """
+_FORMAT_6 = """
+CREATE TABLE videos (
+    file_digest TEXT UNIQUE,      -- of its bytes; none until the file of a clip from an earlier format has been found
+    image_digest TEXT NOT NULL,
+    as_stored INTEGER NOT NULL,   -- not turned as its header says
+    signature TEXT                -- that an earlier format last saw
+);
+INSERT INTO videos SELECT DISTINCT NULL, image_digest, 1, iif(digest = image_digest, signature, NULL)
+    FROM revisions JOIN cases ON id = case_id
+    WHERE tag != 'original' AND (location LIKE '%.mp4' OR location LIKE '%.avi');
+UPDATE cases SET signature = '' WHERE location LIKE '%.mp4' OR location LIKE '%.avi';  -- they are read again
+"""
 _ONLY_ADDED = """CREATE TRIGGER revisions_keep BEFORE UPDATE ON revisions
 BEGIN SELECT RAISE(ABORT, 'revisions are only added'); END"""
-_SCRIPTS = (_FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4, _FORMAT_5)
+_SCRIPTS = (_FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4, _FORMAT_5, _FORMAT_6)
 FORMAT_VERSION = len(_SCRIPTS)
 
 

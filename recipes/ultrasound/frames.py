@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lungseg_app.imaging import Geometry, Image, Modality
+from lungseg_app.imaging import Image
 from lungseg_app.imaging.sector import Sector
 from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.models.examples import Example, Group
@@ -44,10 +44,6 @@ class Subject(IntEnum):
 
 def frames_in(group: Group) -> list[Frame]:
     return [(np.array(frame.voxels), numbers > 0) for frame, numbers in (each.open() for each in group.examples)]
-
-
-def still(frame: np.ndarray) -> Image:
-    return Image(frame[None], Geometry.of_frames((1, *frame.shape), None), Modality.ULTRASOUND)
 
 
 def anatomy_file(example: Example) -> Path:
@@ -120,7 +116,7 @@ def _stored(make: Maker, subject: Subject, scratch: Path, kind: int, number: int
     if rng.random() < BLANKED:
         frame, patch = wear.blanked(frame, rng)
         mask, parts = mask & ~patch, parts * ~patch
-    if not (sector := Sector.of(image := still(frame))).inside.any():
+    if not (sector := Sector.of(image := Image.of_frames([frame]))).inside.any():
         sector = Sector.whole(frame.shape)
     mask, parts = (layer[sector.window] * sector.inside for layer in (mask, parts))
     example = Example.stored(scratch / f"made-{kind}-{number}.npy", raster(image, 0, sector), mask, np.zeros((0, 2)))

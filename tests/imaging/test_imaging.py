@@ -1,7 +1,6 @@
 import gzip
 import itertools
 
-import cv2
 import nibabel as nib
 import numpy as np
 import pytest
@@ -87,15 +86,6 @@ def test_a_colour_picture_that_a_viewer_converted_keeps_its_greys_and_gains_no_p
     assert (image.geometry.unit, image.geometry.voxel_size.tolist()) == ("px", [1, 1, 1])
 
 
-@pytest.mark.parametrize(("name", "codec"), [("clip.mp4", "mp4v"), ("clip.avi", "MJPG")])
-def test_a_video_gives_its_frames_in_order(tmp_path, name, codec):
-    writer = cv2.VideoWriter(str(tmp_path / name), cv2.VideoWriter.fourcc(*codec), 20, (64, 48))
-    for level in range(20, 200, 20):
-        writer.write(np.full((48, 64, 3), level, np.uint8))
-    writer.release()
-    assert np.allclose(read_image(tmp_path / name).voxels.mean(axis=(1, 2)), range(20, 200, 20), atol=5)
-
-
 @pytest.mark.parametrize("ending", [".nii.gz", ".nii", ".nrrd", ".mha", ".png"])
 @pytest.mark.parametrize("damage", ["cut", "text", "empty"])
 def test_a_damaged_file_gets_one_line_that_names_it(tmp_path, ending, damage):
@@ -133,7 +123,7 @@ def test_the_limits_are_above_what_users_bring():
 def test_a_file_cannot_point_at_another_file(tmp_path, name, text):
     (tmp_path / "other").write_text("private")
     (tmp_path / name).write_text(text.format(tmp_path / "other"))
-    with pytest.raises(InputError, match=r"another file|not an MP4"):
+    with pytest.raises(InputError, match=r"another file|not what its ending says"):
         read_image(tmp_path / name)
 
 

@@ -10,7 +10,6 @@ from lungseg_app.evaluation.metrics import score
 from lungseg_app.evaluation.reader import corrections, prompted
 from lungseg_app.imaging import Geometry, Image, Mask, Modality
 from lungseg_app.imaging.components import bounds, deepest, parts, start
-from lungseg_app.imaging.pictures import to_grey
 from lungseg_app.models.prompts import Prompt, as_point
 from lungseg_app.simulators.ultrasound.screen import _doppler, dress
 from tests.support.images import dice, frames_image, phantom, shipped, sonogram
@@ -131,7 +130,7 @@ def test_most_simulated_lesions_are_outlined_and_healthy_lung_is_left_alone():
 def test_a_whole_screen_gives_the_mask_of_its_fan_and_nothing_on_its_text(seed):
     [fan] = sonogram(seed)[0].voxels
     screen = np.pad(fan, ((70, 40), (110, 90)))
-    screen = to_grey(np.atleast_3d(dress(screen, screen < 0, True, np.random.default_rng(1)))[None])
+    screen = Image.of_frames([dress(screen, screen < 0, True, np.random.default_rng(1))]).voxels
     marked = ultrasound(screen)
     assert dice(marked, np.pad(ultrasound(fan[None]), ((0, 0), (70, 40), (110, 90)))) > 0.95
     screen[:, 70:-40, 110:-90] = 0
@@ -142,7 +141,7 @@ def test_tint_and_colour_doppler_leave_the_mask_alike():
     [frame] = sonogram()[0].voxels
     tinted = (255 * (frame[..., None] / 255) ** (0.7, 1, 1.6)).astype(np.uint8)
     for coloured in (tinted, _doppler(frame, np.random.default_rng(0))):
-        assert dice(ultrasound(to_grey(coloured[None])), ultrasound(frame[None])) > 0.85
+        assert dice(ultrasound(Image.of_frames([coloured]).voxels), ultrasound(frame[None])) > 0.85
 
 
 def test_a_clips_mask_is_steady_and_bridges_a_bad_frame():

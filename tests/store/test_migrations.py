@@ -25,6 +25,7 @@ from lungseg_app.store.standing import State
 from lungseg_app.store.users import Users
 from tests.store.test_store import shifted
 from tests.store.write_format_4 import described
+from tests.store.write_format_5 import label
 from tests.support.labels import opened
 
 
@@ -132,3 +133,19 @@ def test_the_versions_of_a_format_3_store_keep_their_standing_and_can_be_rolled_
     assert json.loads((old.folder / "models/brn/v2/card.json").read_text())["format_version"] == 1
     assert workspace.models.named("brn").version == 2 and proof.report(workspace, "brn", 2)["scores"] is None
     assert [workspace.versions.roll_back("brn") for _ in range(2)] == [1, 0]
+
+
+def test_a_format_5_stores_videos_keep_their_labels_under_another_decoder_and_unread_ones_are_turned(tmp_path):
+    (unpacked("videos-format-5", tmp_path) / "renamed.mp4").rename(tmp_path / "other.mp4")
+    for _ in range(2):
+        workspace = opened(tmp_path)
+        labelled = {case.id: case.read() for case in workspace.dataset().cases}
+        assert sorted(labelled) == ["plain", "renamed", "turned"] and not workspace.problems()
+        for image, mask in labelled.values():
+            assert np.array_equal(mask.voxels, label(image.geometry).voxels) and image.voxels[mask.voxels].mean() < 30
+        assert workspace.cases.image(workspace.cases.get("unread")).voxels.shape == (3, 26, 37)
+        for video in (*tmp_path.glob("*.mp4"), tmp_path / "plain.avi"):
+            video.touch()
+    plain = workspace.cases.get("plain")
+    assert plain.digest != workspace.cases.image(plain).digest()
+    assert workspace.cases.add("plain", tmp_path / "plain.avi", "plain.avi") == plain

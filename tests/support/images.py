@@ -12,7 +12,6 @@ from lungseg_app.imaging import Geometry, Image, Mask, Modality
 from lungseg_app.imaging.components import parts
 from lungseg_app.imaging.files import write_image
 from lungseg_app.imaging.labels import write_mask
-from lungseg_app.imaging.pictures import to_grey
 from lungseg_app.models import catalogue
 from lungseg_app.models.weights import SHIPPED
 from lungseg_app.simulators.ct import scanner
@@ -79,7 +78,7 @@ def faint_phantom():
 @cache
 def sonogram(seed=0, frames=1, lesions=1, view="fan"):
     clip = Simulator().clip((77, seed), frames, lesions, view)
-    image = frames_image(to_grey(clip.frames.reshape(*clip.masks.shape, -1)))
+    image = Image.of_frames(clip.frames)
     return image, Mask(clip.masks, image.geometry)
 
 

@@ -81,12 +81,12 @@ def metadata(app: App, case: Study) -> list[dict[str, Any]]:
 
 @router.get("/{study}/series/{_series}/instances/{instance}/frames/{frame}")
 def pixels(app: App, case: Study, instance: str, frame: int) -> Response:
-    voxels, number = _on_screen(app, case).voxels, instance.rpartition(".")[2]
+    image, number = _on_screen(app, case), instance.rpartition(".")[2]
     index = int(number) + frame - 2 if number.isdecimal() else -1
-    if not 0 <= index < len(voxels):
+    if not 0 <= index < len(image.voxels):
         raise NotFoundError(f"case {case.id!r} has no such frame")
     boundary = case.digest
     kind = f"application/octet-stream; transfer-syntax={uid.ExplicitVRLittleEndian}"
-    body = f"--{boundary}\r\nContent-Type: {kind}\r\n\r\n".encode() + voxels[index].tobytes()
+    body = f"--{boundary}\r\nContent-Type: {kind}\r\n\r\n".encode() + image.shown(index).tobytes()
     media_type = f'multipart/related; type="application/octet-stream"; boundary={boundary}'
     return Response(body + f"\r\n--{boundary}--".encode(), media_type=media_type)

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lungseg_app.imaging import Geometry, Image, Mask, Modality
-from lungseg_app.imaging.pictures import to_grey
+from lungseg_app.imaging import Image, Mask
 from lungseg_app.simulators.ultrasound.implant import implant
 from lungseg_app.simulators.ultrasound.scene import Scene, Textures
 from lungseg_app.simulators.ultrasound.screen import View, dress, scan
@@ -29,9 +28,8 @@ class Clip:
     probe: str
 
     def labelled(self) -> tuple[Image, Mask]:
-        geometry = Geometry.of_frames(self.masks.shape, (self.pixel_mm, self.pixel_mm) if self.pixel_mm else None)
-        grey = to_grey(self.frames.reshape(*geometry.shape, -1))
-        return Image(grey, geometry, Modality.ULTRASOUND), Mask(self.masks, geometry)
+        image = Image.of_frames(self.frames, (self.pixel_mm, self.pixel_mm) if self.pixel_mm else None)
+        return image, Mask(self.masks, image.geometry)
 
 
 @dataclass(frozen=True)
