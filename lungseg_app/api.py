@@ -1,5 +1,6 @@
 """Lungseg from Python: read, segment, measure, save."""
 
+import warnings
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -34,11 +35,16 @@ def read(path: str | PathLike[str]) -> Image:
 
 
 def segment(image: Image, sensitivity: float = DEFAULT_SENSITIVITY, studies: str | PathLike[str] | None = None) -> Mask:
-    """With the model that suits the image: the shipped one, or the live version of a ``studies`` folder."""
+    """With the model that suits the image: the shipped one, or the live version of a ``studies`` folder.
+
+    A picture that does not look like lung ultrasound gets a ``UserWarning``.
+    """
     if studies is not None and not Path(studies).is_dir():
         raise InputError(f"{studies}: there is no such folder")
     models = LiveModels.for_command(None if studies is None else Path(studies))
     proposal = models.suited_to(image.modality).segmenter.segment(image, sensitivity)
+    if proposal.warning:
+        warnings.warn(proposal.warning, stacklevel=2)
     return _Proposed(proposal.mask.voxels, proposal.mask.geometry, confidences=proposal.confidences)
 
 

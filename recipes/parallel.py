@@ -7,19 +7,18 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from typing import Any
 
 import cv2
 import numpy as np
 
 from lungseg_app.models.task import Batch, Task
 
-Result = TypeVar("Result")
 CORES = len(os.sched_getaffinity(0))
 _inherited: list[Callable[[int], Any]] = []
 
 
-def on_all_cores(work: Callable[[int], Result], count: int) -> list[Result]:
+def on_all_cores[Result](work: Callable[[int], Result], count: int) -> list[Result]:
     """The results for 0 to ``count`` - 1. Forked processes inherit ``work``, so it may hold many frames."""
     cv2.setNumThreads(0)
     with ProcessPoolExecutor(CORES, get_context("fork"), _inherited.append, (work,)) as pool:
@@ -30,7 +29,7 @@ def _work(number: int) -> Any:
     return _inherited[-1](number)
 
 
-def side_by_side(jobs: Iterable[Callable[[], Result]]) -> list[Result]:
+def side_by_side[Result](jobs: Iterable[Callable[[], Result]]) -> list[Result]:
     """Each job in a new process. A small network leaves a GPU idle for most of a step."""
     jobs = list(jobs)
     with ProcessPoolExecutor(len(jobs), get_context("spawn")) as pool:

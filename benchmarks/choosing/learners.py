@@ -74,7 +74,7 @@ class Decoder:
         """With their target."""
         *taps, target = (channels_last(torch.cat(parts).float()) for parts in zip(*batch, strict=True))
         taps.append(network.encoder.slim(taps[-1]))
-        return network.decode([*taps[:2], *(network.projections[n](taps[n]) for n in range(2, 5))]), target
+        return network.decode([*taps[:2], *(network.projections[n](taps[n]) for n in range(2, 5))])[:, :1], target
 
     def dice(self, labels: Sequence[Labelled]) -> float:
         network, scores = self._fitted(labels) if labels else self._network, []

@@ -22,7 +22,7 @@ def segment(
     inputs: Annotated[
         list[Path], Argument(metavar="INPUT...", help="Image files, DICOM folders, or folders of either.")
     ],
-    out: Annotated[Path, Option(help="Where masks, overlay pictures and the tables go.")],
+    out: Annotated[Path, Option(help="Where masks, overlays and the tables go.")],
     model: Annotated[str, Option(help="auto, brn or wi_unetpp.")] = "auto",
     sensitivity: Sensitivity = 0.5,
     weights: Weights = None,

@@ -1,4 +1,4 @@
-"""Segmenting files into a folder of masks, overlay pictures and a table."""
+"""Segmenting files into a folder of masks, overlays and tables."""
 
 import json
 import shutil
@@ -9,20 +9,22 @@ from typing import Any
 
 from lungseg_app import __version__
 from lungseg_app.errors import InputError, naming
-from lungseg_app.formats.overlay import overlay
-from lungseg_app.formats.result import COLUMNS, POSSIBLE_COLUMNS, Result
+from lungseg_app.formats.overlay import overlay, overlay_frames
+from lungseg_app.formats.result import AREA_COLUMNS, COLUMNS, POSSIBLE_COLUMNS, Result
 from lungseg_app.formats.tables import write_table
 from lungseg_app.imaging.files import replacing
+from lungseg_app.imaging.image import NOMINAL_FRAME_MS
 from lungseg_app.imaging.labels import mask_ending, write_mask
 from lungseg_app.imaging.pictures import write_still
+from lungseg_app.imaging.videos import write_video
 from lungseg_app.labelling.live_models import LiveModels
 from lungseg_app.measurements import measure, possible_lesions
 from lungseg_app.models import catalogue, distributed
 from lungseg_app.store.folder import DICOM_MARKER, RESULTS_MARKER, Source, discover, file_stem, make_unique, signature
 
 _PROGRESS = ".progress"
-_LESIONS, _POSSIBLE = "lesions.csv", "possible_lesions.csv"
-_TABLES = {_LESIONS: COLUMNS, _POSSIBLE: POSSIBLE_COLUMNS}
+_LESIONS, _POSSIBLE, _AREAS, _WARNINGS = "lesions.csv", "possible_lesions.csv", "areas.csv", "warnings.csv"
+_TABLES = {_LESIONS: COLUMNS, _POSSIBLE: POSSIBLE_COLUMNS, _AREAS: AREA_COLUMNS, _WARNINGS: ("id", "warning")}
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,8 @@ def segment_all(inputs: Sequence[Path], order: Order) -> Iterator[tuple[str, boo
             yield str(error), True
             continue
         count, possible = len(tables[_LESIONS]), len(tables[_POSSIBLE])
-        yield (
-            f"{source.id}: {count or 'no'} lesion{'s' * (count > 1)}{f', {possible} possible' * bool(possible)}",
-            False,
-        )
+        line = f"{source.id}: {count or 'no'} lesion{'s' * (count > 1)}{f', {possible} possible' * bool(possible)}"
+        yield ". Warning: ".join([line, *(row["warning"] for row in tables[_WARNINGS])]), False
     done = {position: tables for share in distributed.gathered(done) for position, tables in share.items()}
     if done and not distributed.rank():
         for name, columns in _TABLES.items():
@@ -88,7 +88,8 @@ def _resumed(source: Source, models: LiveModels, order: Order) -> dict[str, list
     if note.exists() and (noted := json.loads(note.read_text("utf-8")))["key"] == key:
         return noted["tables"]
     result = _segment(source, models, order)
-    tables = {_LESIONS: result.rows(), _POSSIBLE: result.possible_rows()}
+    tables = {_LESIONS: result.rows(), _POSSIBLE: result.possible_rows(), _AREAS: result.area_rows()}
+    tables[_WARNINGS] = [{"id": source.id, "warning": result.warning}] if result.warning else []
     with replacing(note) as draft:
         draft.write_text(json.dumps({"key": key, "tables": tables}), "utf-8")
     return tables
@@ -101,7 +102,7 @@ def _segment(source: Source, models: LiveModels, order: Order) -> Result:
         proposal = live.segmenter.segment(image, order.sensitivity)
         lesions = measure(image, proposal.mask, proposal.confidences)
         possible = possible_lesions(image, proposal.mask, proposal.near_misses)
-        result = Result(source, image, proposal.mask, lesions, live.title, possible=possible)
+        result = Result(source, image, proposal.mask, lesions, live.title, possible=possible, warning=proposal.warning)
         out.mkdir(parents=True, exist_ok=True)
         (out / RESULTS_MARKER).touch()
         if order.dicom:
@@ -114,5 +115,9 @@ def _segment(source: Source, models: LiveModels, order: Order) -> Result:
     with replacing(out / "masks" / f"{stem}{mask_ending(source.files[0].name, image)}") as draft:
         write_mask(proposal.mask, draft)
     with replacing(out / "overlays" / f"{stem}.png") as draft:
-        write_still(overlay(image, proposal.mask, lesions), draft)
+        write_still(overlay(image, proposal.mask, lesions, proposal.warning), draft)
+    if image.is_clip:
+        with replacing(out / "overlays" / f"{stem}.mp4") as draft:
+            frames = overlay_frames(image, proposal.mask, lesions, proposal.warning)
+            write_video(frames, image.frame_ms or NOMINAL_FRAME_MS, draft)
     return result

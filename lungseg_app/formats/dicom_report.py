@@ -8,7 +8,17 @@ from pydicom import Dataset
 from pydicom.sr.coding import Code
 
 from lungseg_app import __version__
-from lungseg_app.formats.dicom_seg import ABNORMAL, CODES, KINDS, LUNG, Originals, Uids, lesion_name, tracking_uid
+from lungseg_app.formats.dicom_seg import (
+    ABNORMAL,
+    CODES,
+    KINDS,
+    LUNG,
+    Originals,
+    Uids,
+    lesion_name,
+    series_description,
+    tracking_uid,
+)
 from lungseg_app.formats.result import Result
 from lungseg_app.imaging import Modality
 from lungseg_app.measurements import RATED, Lesion
@@ -41,6 +51,7 @@ _MEASURED: dict[str, tuple[Code, Code | int]] = {
     "sphericity": (_own("SPHERICITY", "Sphericity"), _NO_UNIT),
     "roughness": (_own("ROUGHNESS", "Margin roughness"), _NO_UNIT),
     "depth": (Code("131197000", "SCT", "Depth"), 1),
+    "skin_distance": (_own("SKINDIST", "Distance from the skin"), 1),
     "pleural_contact": (_own("CONTACT", "Length of pleural contact"), 1),
 }
 _JUDGED = {"texture": _own("TEXTURE", "Texture"), "shape": _own("SHAPE", "Shape")}
@@ -72,7 +83,7 @@ def measurement_report(result: Result, originals: Originals, segmentation: Any, 
         instance_number=1,
         is_complete=True,
         is_final=bool(result.approval),
-        series_description=f"Lungseg measurements, {'corrected' if result.reading else 'automatic'}",
+        series_description=series_description("measurements", result),
         manufacturer="Lungseg",
     )
     scheme = Dataset()

@@ -36,6 +36,11 @@ def generation_of(result: Result) -> str:
     return "AUTOMATIC" if not result.reading else "SEMIAUTOMATIC" if result.proposed_by else "MANUAL"
 
 
+def series_description(content: str, result: Result) -> str:
+    origin = "corrected" if result.reading else "automatic, may not be lung" if result.warning else "automatic"
+    return f"Lungseg {content}, {origin}"
+
+
 def tracking_uid(result: Result, name: str, uids: Uids) -> str:
     """A lesion has the same one in all of a patient's follow-up."""
     return study_uid(f"{result.timeline} {name}") if result.timeline else uids(name)
@@ -68,7 +73,7 @@ def segmentation(result: Result, originals: Originals, uids: Uids) -> Dataset:
         omit_empty_frames=bool(lesions),
         content_label="LUNG_LESIONS",
         content_description="For research, not for diagnosis" + ". Checked frames only" * is_partial,
-        series_description=f"Lungseg lesions, {'corrected' if result.reading else 'automatic'}",
+        series_description=series_description("lesions", result),
         manufacturer="Lungseg",
     )
     _refer_to_originals(made, originals)

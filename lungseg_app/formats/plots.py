@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from lungseg_app.evaluation.reader_pairs import PairAgreement
+    from lungseg_app.measurements import Lesion
 
 BLUE = "#0b63b6"
 
@@ -28,6 +30,18 @@ def figure(width_inches: float, height_inches: float) -> Figure:
 def as_url(drawing: Figure) -> str:
     drawing.savefig(file := io.BytesIO(), format="png", dpi=100)
     return data_url(file.getvalue(), "png")
+
+
+def area_plot(lesion: Lesion, count: int, checked: Sequence[int] | None) -> str:
+    """Over a clip of ``count`` frames, with gaps where a reader has not checked it."""
+    areas, axes = np.full(count, np.nan), (drawing := figure(6.6, 1.8)).subplots()
+    for frame in checked or range(count):
+        areas[frame] = lesion.areas.get(frame, 0)
+    axes.plot(np.arange(1, count + 1), areas, ".-", color=BLUE, markersize=3, clip_on=False)
+    axes.plot(lesion.slice, lesion.area, "o", color="#e69f00")
+    axes.set(xlabel="Frame", ylabel=f"Area, {lesion.unit}²", ylim=(0, 1.15 * np.nanmax(areas)), xlim=(0, count + 1))
+    axes.locator_params("x", integer=True)
+    return as_url(drawing)
 
 
 def bland_altman_plot(pair: PairAgreement) -> str:

@@ -1,5 +1,6 @@
 """One self-contained HTML page of results."""
 
+import heapq
 import io
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -11,11 +12,13 @@ from PIL import Image as Picture
 
 from lungseg_app import __version__
 from lungseg_app.formats.overlay import close_up, thumbnail
-from lungseg_app.formats.plots import bland_altman_plot, data_url
+from lungseg_app.formats.plots import area_plot, bland_altman_plot, data_url
 from lungseg_app.formats.result import Result
 from lungseg_app.measurements import MAX_DESCRIBED
 from lungseg_app.measurements.change import LIMIT_PERCENT
 
+# A plot takes a tenth of a second, and a speckled clip has hundreds of lesions.
+MAX_CURVES = 12
 # By column: its heading, and how its value is written.
 FIGURES = {
     "side": ("Side", "{}"),
@@ -28,7 +31,8 @@ FIGURES = {
     "solid_diameter": ("Solid part", "{:.1f} mm"),
     "attenuation": ("Attenuation", "{:z.0f} HU"),
     "texture": ("Texture", "{}"),
-    "depth": ("Depth", "{:.1f} {unit}"),
+    "skin_distance": ("From the skin", "{:.1f} {unit}"),
+    "depth": ("Depth below the pleura", "{:.1f} {unit}"),
     "pleural_contact": ("Pleural contact", "{:.1f} {unit}"),
     "shape": ("Shape", "{}"),
     "sphericity": ("Sphericity", "{:.2f}"),
@@ -48,7 +52,7 @@ FIGURES = {
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
-_TEMPLATES.filters["bland_altman_plot"] = bland_altman_plot
+_TEMPLATES.filters.update(bland_altman_plot=bland_altman_plot, area_plot=area_plot)
 _TEMPLATES.filters["when"] = lambda time: f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M}"
 
 
@@ -80,6 +84,7 @@ def _case(result: Result) -> dict[str, Any]:
             (lesion, list(map(_picture, close_up(image, mask, lesion))), described(lesion.row()))
             for lesion in result.lesions[:MAX_DESCRIBED]
         ],
+        "with_curves": heapq.nlargest(MAX_CURVES * image.is_clip, result.lesions, lambda lesion: lesion.diameter),
         "possible": [(lesion, list(map(_picture, close_up(image, mask, lesion)))) for lesion in result.possible],
     }
 

@@ -10,9 +10,10 @@ from lungseg_app.store.attributes import Attribute
 from lungseg_app.store.folder import Source, file_stem
 
 # New columns go last, so that programs which count columns keep working.
-_LAST = ("proposed_by", "approved_by", "slice", "read_by", "plane", "solid_diameter", "rated_by")
+_LAST = ("proposed_by", "approved_by", "slice", "read_by", "plane", "solid_diameter", "rated_by", "skin_distance")
 COLUMNS = ("id", *(name for name in LESION_COLUMNS if name not in _LAST), *_LAST)
 POSSIBLE_COLUMNS = ("id", "number", "i", "j", "k", "slice", "diameter", "confidence")
+AREA_COLUMNS = ("id", "number", "k", "slice", "seconds", "area", "unit")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Result:
 
     Without a ``reading``, the mask is a program's. An ``approval`` is a reviewer's. No mask holds the ``possible``
     lesions. The scans of one patient's follow-up share a ``timeline``, and with it their lesions' numbers.
+    The ``warning`` is the proposal's.
     """
 
     source: Source
@@ -43,6 +45,7 @@ class Result:
     possible: Sequence[Lesion] = ()
     timeline: str | None = None
     attributes: Sequence[Attribute] = ()
+    warning: str | None = None
 
     @property
     def reader_folder(self) -> str:
@@ -56,6 +59,16 @@ class Result:
         signed = {"read_by": self.reading and self.reading.by, "approved_by": self.approval and self.approval.by}
         return [
             {"id": self.source.id, **lesion.row(), "proposed_by": self.proposed_by, **signed} for lesion in self.lesions
+        ]
+
+    def area_rows(self) -> list[dict[str, object]]:
+        """Each of a clip's lesions in each frame that counts."""
+        frames, frame_ms = self.mask.frames or range(len(self.mask.voxels)), self.image.frame_ms
+        return [
+            {"id": self.source.id, "number": lesion.number, "k": k, "slice": k + 1, "unit": lesion.unit}
+            | {"seconds": frame_ms and k * frame_ms / 1000, "area": lesion.areas.get(k, 0.0)}
+            for lesion in self.lesions
+            for k in (frames if lesion.areas else ())
         ]
 
     def possible_rows(self) -> list[dict[str, object]]:

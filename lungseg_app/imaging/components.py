@@ -1,11 +1,13 @@
 """Connected parts of a mask. Voxels that touch at a corner are connected."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, sparse
 
 Window = tuple[slice, ...]
+# Numbering takes four bytes a voxel, so a larger block is joined up from its runs.
+MAX_NUMBERED = 4_000_000
 
 
 def bounds(mask: np.ndarray) -> Window:
@@ -75,10 +77,37 @@ def parts(mask: np.ndarray) -> list[tuple[Window, np.ndarray]]:
         if piece.size > 50_000 and (pieces := _between_gaps(piece)):
             waiting += [block(start(outer) + start(inner), size(inner)) for inner in reversed(pieces)]
         elif piece.size:
-            numbers, _ = numbered(piece)
-            for number, inner in enumerate(ndimage.find_objects(numbers), 1):
-                found.append((block(start(outer) + start(inner), size(inner)), numbers[inner] == number))
+            own = _from_runs(piece) if piece.ndim == 3 and piece.size > MAX_NUMBERED else _from_numbers(piece)
+            found += [(block(start(outer) + start(inner), size(inner)), part) for inner, part in own]
     return found
+
+
+def _from_numbers(mask: np.ndarray) -> Iterator[tuple[Window, np.ndarray]]:
+    numbers, _ = numbered(mask)
+    return ((inner, numbers[inner] == number) for number, inner in enumerate(ndimage.find_objects(numbers), 1))
+
+
+def _from_runs(mask: np.ndarray) -> Iterator[tuple[Window, np.ndarray]]:
+    """Runs along the rows are counted through slices with a blank margin, so that none touches a false neighbour."""
+    _, rows, width = shape = (len(mask), mask.shape[1] + 1, mask.shape[2] + 2)
+    edges = (np.flatnonzero(np.diff(np.pad(section, ((0, 1), (1, 1))).ravel())) for section in mask)
+    firsts, stops = np.concatenate([own + n * rows * width for n, own in enumerate(edges)]).reshape(-1, 2).T
+    links = []
+    for offset in width * np.array([1, rows - 1, rows, rows + 1]):
+        low = np.searchsorted(stops, firsts + offset)
+        counts = np.searchsorted(firsts, stops + offset, "right") - low
+        touched = np.arange(counts.sum()) + np.repeat(low + counts - counts.cumsum(), counts)
+        links.append((np.repeat(np.arange(len(firsts)), counts), touched))
+    pairs = np.concatenate(links, axis=1)
+    graph = sparse.coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(len(firsts),) * 2)
+    numbers = sparse.csgraph.connected_components(graph, directed=False)[1]
+    runs = np.c_[*np.unravel_index(firsts, shape), (stops - 1) % width][np.argsort(numbers, kind="stable")]
+    for own in np.split(runs, np.bincount(numbers).cumsum()[:-1]):
+        corner = own[:, :3].min(axis=0)
+        part = np.zeros(own[:, [0, 1, 3]].max(axis=0) - corner + 1, bool)
+        for section, row, first, last in (own - corner[[0, 1, 2, 2]]).tolist():
+            part[section, row, first : last + 1] = True
+        yield block(corner, np.array(part.shape)), part
 
 
 def _between_gaps(mask: np.ndarray) -> list[Window]:

@@ -90,5 +90,10 @@ class Lesions:
         return tuple(replace(record, rated_by=author(record) if record.attributes else None) for record in records)
 
 
+def warning_on(start: Start) -> str | None:
+    """Of the proposal that a mask grew from."""
+    return proposal.warning if (proposal := _proposal(start)) else None
+
+
 def _proposal(start: Start) -> Proposed | Proposal | None:
     return start if isinstance(start, Proposal) else proposal_behind(start)

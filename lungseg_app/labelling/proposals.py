@@ -99,7 +99,7 @@ class Proposals:
 
     def read(self, case: Case, kept: Proposed) -> Proposal:
         findings = tuple(Finding(point, confidence) for point, confidence in kept.confidences.items())
-        return Proposal(self._labels.mask(case, kept), findings, kept.uncertainty, kept.near_misses)
+        return Proposal(self._labels.mask(case, kept), findings, kept.uncertainty, kept.near_misses, kept.warning)
 
     def origins(self, cases: Iterable[Case]) -> dict[str, list[Origin]]:
         """By unread CT case, the labels that may fit it: those carried to it before, then its phantom's latest."""

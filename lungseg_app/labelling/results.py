@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from lungseg_app.errors import ForbiddenError, InputError
 from lungseg_app.formats.result import Result, Signature
+from lungseg_app.labelling.lesions import warning_on
 from lungseg_app.labelling.notices import described, frame_ranges, names
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.progress import progress
@@ -42,6 +43,7 @@ def result_of_reading(workspace: Workspace, case: Case, reading: Reading) -> Res
         proposed_by=str(reading.proposal.maker) if reading.proposal else None,
         reading=Signature(reading.reader, reading.created, imported=reading.role == FILE),
         attributes=workspace.labels.study.attributes_for(case.modality),
+        warning=warning_on(reading),
     )
 
 
@@ -55,6 +57,7 @@ def _proposed(workspace: Workspace, case: Case, standing: Standing) -> Result:
         proposed_by=str(maker),
         remark=remark or (f"It has no label yet: {described(standing)}." if standing.blind else None),
         possible=workspace.lesions.possible(case, proposal.mask, proposal),
+        warning=proposal.warning,
     )
 
 

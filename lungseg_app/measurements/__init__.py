@@ -1,5 +1,6 @@
 """The lesions of a mask, measured. Nothing here is a diagnosis."""
 
+import hashlib
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -32,6 +33,7 @@ class Lesion:
 
     ``slice`` is what every screen calls that slice or frame.
     Sizes are in ``unit``. ``diameter`` is that of a ball or disc of equal size; a clip's is of its largest frame.
+    In a clip, ``areas`` has its area in each frame that holds it.
     """
 
     number: int
@@ -48,6 +50,7 @@ class Lesion:
     rated_by: str | None = None
     attributes: Mapping[str, str] = field(default_factory=dict)
     pairing: Pairing | None = None
+    areas: Mapping[int, float] = field(default_factory=dict)
 
     @property
     def at(self) -> tuple[int, ...]:
@@ -64,7 +67,7 @@ class Lesion:
         return cells | {RATED + name: value for name, value in self.attributes.items()}
 
 
-_OWN_COLUMNS = [f.name for f in fields(Lesion) if f.name not in ("figures", "attributes", "pairing")]
+_OWN_COLUMNS = [f.name for f in fields(Lesion) if f.name not in ("figures", "attributes", "pairing", "areas")]
 COLUMNS = tuple(
     dict.fromkeys([*_OWN_COLUMNS, *(f.name for kind in (ct.Figures, ultrasound.Figures) for f in fields(kind))])
 )
@@ -136,7 +139,7 @@ def _within[Value](values: Mapping[Any, Value] | None, window: Window, part: np.
 
 
 def _remembered(image: Image, window: Window, part: np.ndarray, described: bool) -> Lesion:
-    key = (repr(window), np.packbits(part).tobytes(), described)
+    key = (repr(window), hashlib.sha256(np.packbits(part)).digest(), described)
     with _measuring:
         known = _measured.setdefault(image, LRUCache(2 * MAX_DESCRIBED))
         lesion = known.get(key)
@@ -148,7 +151,7 @@ def _remembered(image: Image, window: Window, part: np.ndarray, described: bool)
 
 
 def _one(image: Image, window: Window, part: np.ndarray, described: bool) -> Lesion:
-    spacing, area, volume = image.geometry.voxel_size, None, None
+    spacing, area, volume, areas = image.geometry.voxel_size, None, None, {}
     figures: ct.Figures | ultrasound.Figures | None = None
     if image.modality is Modality.CT:
         volume = float(np.count_nonzero(part) * abs(np.linalg.det(image.geometry.affine)))
@@ -156,12 +159,12 @@ def _one(image: Image, window: Window, part: np.ndarray, described: bool) -> Les
             volume, figures = ct.volume_of(image, window, part), ct.describe(image, window, part)
         diameter, centre = ball_diameter(volume), deepest(part, spacing)
     else:
-        frame = int(part.sum(axis=(1, 2)).argmax())
-        area = float(part[frame].sum() * spacing[1:].prod())
+        sizes = np.array([np.count_nonzero(section) for section in part]) * spacing[1:].prod()
+        frame, area = int(sizes.argmax()), float(sizes.max())
+        areas = {index: each for index, each in enumerate(sizes.tolist(), window[0].start) if each and image.is_clip}
         diameter, centre = np.sqrt(4 * area / np.pi), np.r_[frame, deepest(part[frame], spacing[1:])]
         if described:
             figures = ultrasound.describe(image, window[0].start + frame, window[1:], part[frame])
     k, j, i = (index := start(window) + centre).tolist()
-    return Lesion(
-        0, i, j, k, image.geometry.unit, float(diameter), area, volume, None, figures, slice_number(image, index)
-    )
+    unit, number = image.geometry.unit, slice_number(image, index)
+    return Lesion(0, i, j, k, unit, float(diameter), area, volume, None, figures, number, areas=areas)

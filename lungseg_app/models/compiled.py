@@ -10,6 +10,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -23,6 +24,7 @@ ANY = -1
 KEPT_GRAPHS = 16
 # Tracing is not safe in two threads at once.
 _compiling = threading.Lock()
+_in_use: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
 @cache
@@ -82,7 +84,10 @@ class Compiled:
                     "INFERENCE_NUM_THREADS": torch.get_num_threads(),
                     "ENABLE_CPU_PINNING": False,
                 }
-                self._model = _core().compile_model(self._graph(), "CPU", settings)
+                key = repr((self._digest, self._shape, settings))
+                self._model = _in_use.get(key) or _core().compile_model(self._graph(), "CPU", settings)
+                if self._digest:
+                    _in_use[key] = self._model
         return self._model
 
     def _graph(self) -> Any:

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import ndimage
 
 from lungseg_app.imaging import Image, Mask, Modality
-from lungseg_app.imaging.components import Window, bounds, deepest, joined, parts, size, start, widened
-from lungseg_app.models.model import Segmenter, box_frame
+from lungseg_app.imaging.components import Window, block, bounds, deepest, joined, parts, size, start, widened
+from lungseg_app.models.model import REACH_FRAMES, Segmenter, box_frame
 from lungseg_app.models.prompts import Point, Prompt, as_point, check_prompt
 from lungseg_app.models.regions import Patch
 from lungseg_app.models.trimming import is_middle, trimming
@@ -32,19 +32,20 @@ def correct(
     voxels, wanted = mask.voxels.copy(), []
 
     def put(change: Patch, value: bool, frame: int) -> None:
-        locked = [] if image.modality is Modality.CT else [other for other in checked if other != frame]
-        is_open = ~np.isin(np.arange(len(voxels))[change.window[0]], locked)
-        voxels[change.window][change.values & is_open[:, None, None]] = value
+        locked = set() if image.modality is Modality.CT else set(checked) - {frame}
+        for index, section in enumerate(change.values, change.window[0].start):
+            if index not in locked:
+                voxels[index][change.window[1:]][section] = value
 
     if prompt.box:
         boxed = model.lesion(image, Prompt(box=prompt.box))
-        for lesion in _lesions(voxels):
+        for lesion in _lesions_in_reach(voxels, box_frame(prompt.box), image):
             put(_replaced(lesion, boxed, prompt.box, image.modality), False, box_frame(prompt.box))
         put(boxed, True, box_frame(prompt.box))
         wanted.append(boxed)
     for point in prompt.inside:
         if not voxels[point]:
-            wanted.append(_grown(model, image, _lesions(voxels), point, prompt.inside))
+            wanted.append(_grown(model, image, _lesions_in_reach(voxels, point[0], image), point, prompt.inside))
             put(wanted[-1], True, point[0])
     for point in prompt.outside:
         if lesion_there := _lesion_at(voxels, point):
@@ -69,7 +70,7 @@ def without_lesion(mask: Mask, point: Point) -> Mask:
     check_prompt(Prompt(outside=(point,)), mask.geometry)
     voxels = mask.voxels.copy()
     if lesion := _lesion_at(voxels, point):
-        voxels[lesion.window] &= ~lesion.values
+        voxels[lesion.window] ^= lesion.values
     return replace(mask, voxels=voxels)
 
 
@@ -77,12 +78,21 @@ def _lesions(voxels: np.ndarray) -> list[Patch]:
     return [Patch(*part) for part in parts(voxels)]
 
 
+def _lesions_in_reach(voxels: np.ndarray, frame: int, image: Image) -> list[Patch]:
+    """In a clip, what lies in the frames that a prompt can add to."""
+    if image.modality is Modality.CT:
+        return _lesions(voxels)
+    first = max(0, frame - REACH_FRAMES)
+    near = parts(voxels[first : frame + REACH_FRAMES + 1])
+    return [Patch(block(np.add(start(window), (first, 0, 0)), size(window)), part) for window, part in near]
+
+
 def _lesion_at(voxels: np.ndarray, point: Point) -> Patch | None:
     return next(lesion for lesion in _lesions(voxels) if lesion.at(point)) if voxels[point] else None
 
 
 def _is_wanted(lesion: Patch, clicks: Sequence[Point], outlines: Sequence[Patch]) -> bool:
-    return any(map(lesion.at, clicks)) or any((o.within(lesion.window) & lesion.values).any() for o in outlines)
+    return any(map(lesion.at, clicks)) or any((lesion.within(o.window) & o.values).any() for o in outlines)
 
 
 def _as_seen(lesion: Patch, point: Point, image: Image) -> Patch:
@@ -95,9 +105,9 @@ def _as_seen(lesion: Patch, point: Point, image: Image) -> Patch:
 
 def _grown(model: Segmenter, image: Image, lesions: Sequence[Patch], point: Point, clicks: Sequence[Point]) -> Patch:
     """A new lesion at a click, or a lesion near it with what the click adds."""
-    spacing = image.spacing_in_frames
-    nearest = min(lesions, key=lambda lesion: _gap(lesion, point, spacing), default=None)
-    if nearest is None or _gap(nearest, point, spacing) > _growing_reach(nearest, image):
+    gaps = {lesion: _gap(_as_seen(lesion, point, image), point, image.geometry.spacing) for lesion in lesions}
+    nearest = min(gaps, key=gaps.__getitem__, default=None)
+    if nearest is None or gaps[nearest] > _growing_reach(nearest, image):
         return model.lesion(image, Prompt(inside=(point,)))
     held = filter(_as_seen(nearest, point, image).at, clicks)
     after = model.lesion(image, Prompt(inside=(*held, point)), nearest)

@@ -19,6 +19,8 @@ from lungseg_app.models.regions import Patch, Raster
 from lungseg_app.models.task import FineTuning, Task
 
 DEFAULT_SENSITIVITY = 0.5
+# A prompt in a clip changes at most so many frames on either side of its own.
+REACH_FRAMES = 15
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,16 @@ class NearMiss(NamedTuple):
 
 @dataclass(frozen=True)
 class Proposal:
-    """``uncertainty`` is 0 when the model is sure of everything in the image, and at most 1."""
+    """``uncertainty`` is 0 when the model is sure of everything in the image, and at most 1.
+
+    A ``warning`` says that the image is not of the kind that the model is for.
+    """
 
     mask: Mask
     findings: tuple[Finding, ...]
     uncertainty: float
     near_misses: tuple[NearMiss, ...] = ()
+    warning: str | None = None
 
     @property
     def confidences(self) -> dict[Point, float]:

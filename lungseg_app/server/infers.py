@@ -10,6 +10,7 @@ from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 from lungseg_app.errors import InputError, NotFoundError
 from lungseg_app.imaging import Image, Mask, Modality
 from lungseg_app.imaging.labels import STROKES, read_mask, read_segments, write_mask
+from lungseg_app.labelling.lesions import warning_on
 from lungseg_app.labelling.reader_session import ReaderSession
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.measurements import measure, possible_lesions
@@ -85,6 +86,7 @@ class Infer(InferTask):
         return str(path), {
             "label_names": {image.modality.label: 1},
             **facts,
+            "warning": warning_on(subject.proposal if isinstance(subject, Lent) else subject.start),
             "lesions": [each.row() for each in lesions],
             "possible_lesions": [each.row() for each in possible],
         }

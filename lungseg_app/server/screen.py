@@ -15,6 +15,7 @@ from lungseg_app.imaging.runs import from_runs, to_runs
 from lungseg_app.labelling.adjudication import DRAFT
 from lungseg_app.labelling.courses import change_of, missing_from
 from lungseg_app.labelling.follow_up import Baseline
+from lungseg_app.labelling.lesions import warning_on
 from lungseg_app.labelling.workspace import Workspace
 from lungseg_app.measurements import MAX_DESCRIBED, Lesion, records_of
 from lungseg_app.measurements.records import LesionRecord
@@ -95,6 +96,7 @@ class Screen:
             ],
             "records": records_of(lesions, mask, records),
             "possible": list(map(self._listed, workspace.lesions.possible(case, mask, start))),
+            "warning": warning_on(start),
             "baseline": baseline and self._earlier(baseline, lesions),
         }
 

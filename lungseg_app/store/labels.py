@@ -121,7 +121,7 @@ class Labels:
         name = self.files.keep(proposal.mask)
         self.files.remember(name, proposal.mask.geometry, proposal.mask)
         info = asdict(maker) | {"findings": list(proposal.confidences.items()), "uncertainty": proposal.uncertainty}
-        info["near_misses"] = proposal.near_misses
+        info |= {"near_misses": proposal.near_misses, "warning": proposal.warning}
         return self._add(case, act=PROPOSE, tag=PROPOSAL, mask=name, author=maker.model, info=info)
 
     def add_reading(self, case: Case, mask: Mask, submission: Submission, received: Path | None = None) -> Reading:

@@ -27,6 +27,7 @@ def from_row(row: sqlite3.Row, earlier: Mapping[int, Any]) -> Revision:
         found = {
             "confidences": {tuple(at): value for at, value in info.pop("findings")},
             "uncertainty": info.pop("uncertainty"),
+            "warning": info.pop("warning", None),
             "near_misses": tuple(NearMiss(tuple(at), *rest) for at, *rest in info.pop("near_misses", ())),
         }
         return Proposed(**place, **found, mask=row["mask"], maker=Maker(**info))

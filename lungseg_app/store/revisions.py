@@ -55,6 +55,7 @@ class Proposed(Revision):
     confidences: dict[tuple[int, ...], float]
     uncertainty: float
     near_misses: tuple[NearMiss, ...]
+    warning: str | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ from lungseg_app.imaging.sector import Sector
 from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.models.examples import Example, Group
 from lungseg_app.models.model import Segmenter
-from lungseg_app.models.subpleural.segmenter import raster
+from lungseg_app.models.subpleural.frames import raster
 from lungseg_app.simulators.ultrasound import wear
 from lungseg_app.simulators.ultrasound.difficult import DifficultScene
 from lungseg_app.simulators.ultrasound.implant import cut_textures, implant, unfolded

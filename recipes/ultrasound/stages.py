@@ -16,7 +16,6 @@ from lungseg_app.models import catalogue
 from lungseg_app.models.examples import Example, Group
 from lungseg_app.models.outline_task import OutlineTask
 from lungseg_app.models.subpleural import samples
-from lungseg_app.models.subpleural.brn import WithAnatomy
 from lungseg_app.models.subpleural.segmenter import SubpleuralSegmenter
 from lungseg_app.models.task import Task, outline_loss
 from lungseg_app.simulators.ultrasound.scene import Part
@@ -57,7 +56,9 @@ class AnatomyTask(samples.GlobalTask):
         loss = outline_loss(marks, lesions, weight) + FALSE_MARK_WEIGHT * (worst * ~lesions.flatten(1).any(1)).mean()
         if logits.shape[1] == 1:
             return loss
-        anatomy, warnings = logits[:, 1:].split([len(PARTS), len(WARNINGS)], 1)
+        # The network draws its maps at half the size, so every other pixel is enough.
+        logits, parts, subject = (each[..., ::2, ::2] for each in (logits[:, 1:], parts, subject))
+        anatomy, warnings = logits.split([len(PARTS), len(WARNINGS)], 1)
         layers = (anatomy, *_wanted(parts, PARTS))
         loss = loss + ANATOMY_WEIGHT * outline_loss(*(layer.flatten(0, 1)[:, None] for layer in layers))
         return loss + SUBJECT_WEIGHT * functional.binary_cross_entropy_with_logits(
@@ -104,6 +105,6 @@ class Training:
         else:
             model.prepare_from_scratch(name)
         make_task = partial(task, model, name, self.groups, self.batch)
-        done = fitted(WithAnatomy(network), make_task, self.schedule, self.out / f"{name}.checkpoint")
+        done = fitted(network, make_task, self.schedule, self.out / f"{name}.checkpoint")
         catalogue.save_network(network, self.out / f"{name}.safetensors")
         return done

@@ -29,13 +29,15 @@ def gap(image, frames):
 @pytest.mark.parametrize(
     ("name", "codec", "layout", "rate"),
     [
-        *(("a.mp4", "libx264", "yuv420p", 17), ("a.MOV", "mpeg4", "yuv420p", 50), ("a.avi", "mjpeg", "yuvj420p", 9)),
-        *(("a.mpeg", "mpeg1video", "yuv420p", 30), ("a.wmv", "wmv2", "yuv420p", 20), ("a.gif", "gif", "gray", 10)),
-        *(
-            ("a.webm", "libvpx-vp9", "yuv420p", 25),
-            ("a.mkv", "ffv1", "gray16le", 20),
-            ("a.ts", "libx264", "yuv420p", 15),
-        ),
+        ("a.mp4", "libx264", "yuv420p", 17),
+        ("a.MOV", "mpeg4", "yuv420p", 50),
+        ("a.avi", "mjpeg", "yuvj420p", 9),
+        ("a.mpeg", "mpeg1video", "yuv420p", 30),
+        ("a.wmv", "wmv2", "yuv420p", 20),
+        ("a.gif", "gif", "gray", 10),
+        ("a.webm", "libvpx-vp9", "yuv420p", 25),
+        ("a.mkv", "ffv1", "gray16le", 20),
+        ("a.ts", "libx264", "yuv420p", 15),
     ],
 )
 def test_a_video_is_a_case_with_its_frames_in_order_and_its_own_rate(tmp_path, name, codec, layout, rate):
@@ -99,12 +101,8 @@ def test_written_dicom_has_the_colours_the_rate_and_the_pixel_size(tmp_path, fra
     image = read_image(path)
     assert np.array_equal(image.shown(0), frames[0]) and image.geometry.spacing[1:].tolist() == [0.25, 0.5]
     assert image.frame_ms == (62.5 if len(frames) > 1 else None)
-    assert (
-        "Error"
-        not in subprocess.run(
-            [program("dciodvfy", "dicom3tools"), path], capture_output=True, text=True, check=False
-        ).stderr
-    )
+    verdict = subprocess.run([program("dciodvfy", "dicom3tools"), path], capture_output=True, text=True, check=False)
+    assert "Error" not in verdict.stderr
 
 
 @pytest.mark.parametrize("said", [{"FrameTimeVector": [0, 40, 60]}, {"CineRate": 20}, {"FrameTime": 0, "CineRate": 20}])

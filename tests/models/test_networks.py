@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from lungseg_app.models.nodule.enhancement import clahe, enhance, kirsch, lung_window
 from lungseg_app.models.nodule.wi_unetpp import WIUNetPlusPlus
-from lungseg_app.models.subpleural.brn import BRN, WithAnatomy
+from lungseg_app.models.subpleural.brn import BRN
 from lungseg_app.models.task import outline_loss
 
 WIDTHS = (4, 6, 8, 10, 12)
@@ -128,12 +128,6 @@ def test_each_brn_step_joins_its_tap_the_upsampled_step_below_and_all_deeper_lev
         expected = torch.cat([seen[f"projections{m}"][1], network.ups[m](level[m + 1]), *shorts], 1)
         assert torch.equal(seen[f"steps{m}"][0], expected)
     assert seen["head"][0] is level[0] and network.head.weight.shape == (1, WIDTHS[0], 1, 1)
-
-
-def test_the_anatomy_comes_after_the_lesion_and_only_when_it_is_asked_for():
-    network, image = BRN("resnet18", 1, WIDTHS, parts=3).eval(), torch.randn(1, 1, 64, 96)
-    both = WithAnatomy(network)(image)
-    assert both.shape == (1, 4, 64, 96) and torch.allclose(both[:, :1], network(image), atol=1e-6)
 
 
 def test_the_loss_is_sigmoid_cross_entropy_plus_dice():

@@ -10,13 +10,12 @@ def save_video(frames, path, codec="libx264", rate=20, layout="yuv420p", aspect=
     """``frames`` are grey or RGB."""
     with av.open(path, "w") as container:
         stream = container.add_stream(codec, rate, width=frames.shape[2], height=frames.shape[1], pix_fmt=layout)
-        stream.bit_rate = 8_000_000
+        stream.cctx.bit_rate = 8_000_000
         if aspect:
-            stream.codec_context.sample_aspect_ratio = Fraction(*aspect)
+            stream.cctx.sample_aspect_ratio = Fraction(*aspect)
         for frame in frames:
-            container.mux(
-                stream.encode(av.VideoFrame.from_ndarray(frame.copy(), "gray" if frame.ndim == 2 else "rgb24"))
-            )
+            picture = av.VideoFrame.from_ndarray(frame.copy(), "gray" if frame.ndim == 2 else "rgb24")
+            container.mux(stream.encode(picture))
         container.mux(stream.encode())
     return path
 

@@ -8,7 +8,8 @@ from lungseg_app.models.catalogue import save_network
 from lungseg_app.models.subpleural.brn import BRN
 from lungseg_app.models.task import Batch, outline_loss
 from recipes.parallel import drawn_ahead, on_all_cores
-from recipes.ultrasound.stages import PARTS, AnatomyTask, start_from
+from recipes.ultrasound.frames import Subject
+from recipes.ultrasound.stages import PARTS, WARNINGS, AnatomyTask, start_from
 
 
 class Echo:
@@ -56,15 +57,16 @@ def test_work_on_all_cores_comes_back_in_order():
 
 
 def test_anatomy_is_learnt_only_where_it_is_known():
-    logits, target = torch.zeros(2, 1 + len(PARTS), 8, 8, requires_grad=True), torch.zeros(2, 2, 8, 8)
-    target[0, 1] = PARTS[2]
+    logits, target = torch.zeros(2, 1 + len(PARTS) + len(WARNINGS), 8, 8, requires_grad=True), torch.zeros(2, 3, 8, 8)
+    target[0, 1], target[0, 2] = PARTS[2], Subject.OTHER_ORGAN
     AnatomyTask.loss(logits, target, torch.ones(2, 1, 1, 1)).backward()
-    assert logits.grad[0, 1:].sum((1, 2)).sign().tolist() == [-1 if part == PARTS[2] else 1 for part in PARTS]
+    raised = [each is PARTS[2] or each is Subject.OTHER_ORGAN for each in (*PARTS, *WARNINGS)]
+    assert logits.grad[0, 1:].sum((1, 2)).sign().tolist() == [-1 if each else 1 for each in raised]
     assert not logits.grad[1, 1:].any() and (logits.grad[:, 0] > 0).all()
 
 
 def test_weights_without_the_anatomy_start_a_network_that_marks_the_same(tmp_path):
-    old, new = (BRN("resnet18", 1, (4, 6, 8, 10, 12), parts=parts).eval() for parts in (0, len(PARTS)))
+    old, new = (BRN("resnet18", 1, (4, 6, 8, 10, 12), outputs=outputs).eval() for outputs in (1, 9))
     save_network(old, tmp_path / "old")
     start_from(new, tmp_path / "old")
-    assert torch.allclose(new(image := torch.randn(1, 1, 64, 64)), old(image), atol=1e-3)
+    assert torch.allclose(new(image := torch.randn(1, 1, 64, 64))[:, :1], old(image), atol=1e-3)

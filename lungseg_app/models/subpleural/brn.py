@@ -12,15 +12,14 @@ LEVELS = 5
 
 
 class BRN(nn.Module):
-    """Returns one channel of logits at the input's size.
+    """Returns logits at the input's size: the lesion's, and then any further ``outputs``.
 
     Level 0 is the shallowest. Each decoder step joins its own tap, the step below it through a transposed
-    convolution, and every deeper step through a short connection. The head has a further channel for each of the
-    anatomy's ``parts``, which ``WithAnatomy`` gives.
+    convolution, and every deeper step through a short connection.
     """
 
     def __init__(
-        self, encoder: str, channels: int, widths: Sequence[int], short_width: int = 8, parts: int = 0
+        self, encoder: str, channels: int, widths: Sequence[int], short_width: int = 8, outputs: int = 1
     ) -> None:
         super().__init__()
         self.encoder = ENCODERS[encoder](channels)
@@ -35,28 +34,17 @@ class BRN(nn.Module):
         self.steps = nn.ModuleList(
             conv_block(2, 2 * widths[m] + (LEVELS - m - 2) * short_width, widths[m]) for m in steps
         )
-        self.head = conv(2, widths[0], 1 + parts, kernel=1)
+        self.head = conv(2, widths[0], outputs, kernel=1)
 
-    def forward(self, image: Tensor, outputs: int | None = 1) -> Tensor:
+    def forward(self, image: Tensor) -> Tensor:
         levels = [project(tap) for project, tap in zip(self.projections, self.encoder(image), strict=True)]
-        return resized(self.decode(levels, outputs).float(), image, "bilinear")
+        return resized(self.decode(levels).float(), image, "bilinear")
 
-    def decode(self, levels: list[Tensor], outputs: int | None = 1) -> Tensor:
+    def decode(self, levels: list[Tensor]) -> Tensor:
         """From the projected taps, which it replaces, to logits at the first one's size."""
         for m in reversed(range(LEVELS - 1)):
             tap = levels[m]
             up = self.ups[m](levels[m + 1])[..., : tap.shape[2], : tap.shape[3]]
             shorts = [resized(self.shorts[f"{d}to{m}"](levels[d]), tap, "bilinear") for d in range(m + 2, LEVELS)]
             levels[m] = self.steps[m](torch.cat([tap, up, *shorts], 1))
-        return self.head(levels[0])[:, :outputs]
-
-
-class WithAnatomy(nn.Module):
-    """The lesion's logits, and then those of each part."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, image: Tensor) -> Tensor:
-        return self.network(image, None)
+        return self.head(levels[0])

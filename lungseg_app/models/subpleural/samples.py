@@ -6,6 +6,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from torch import Tensor
 
 from lungseg_app.imaging.components import Window, block, middle, size
 from lungseg_app.models.examples import Example, Group, WeightedSampler
@@ -101,8 +102,6 @@ def _varied(
 class GlobalTask:
     """Whole frames, parts of them, and close-ups of their lesions."""
 
-    loss = staticmethod(outline_loss)
-
     def __init__(
         self, groups: Sequence[Group], side: int, rng: np.random.Generator, batch: int = 16, variety: Variety = WIDE
     ) -> None:
@@ -132,6 +131,11 @@ class GlobalTask:
 
     def _target(self, example: Example, numbers: np.ndarray, warp: Warp) -> np.ndarray:
         return warp(numbers > 0, cv2.INTER_LINEAR)[None]
+
+    @staticmethod
+    def loss(logits: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+        """Readers outline no anatomy, so its maps are left out."""
+        return outline_loss(logits[:, :1], target, weight)
 
     def review(self, batch: Batch, probability: np.ndarray) -> None:
         """Frames are drawn afresh each time."""
