@@ -1,5 +1,6 @@
 // Everything that a reader can do, once, for the toolbar, the panel and the hotkeys.
 import { NEXT_LESION } from './lesions.js';
+import { togglePlaying } from './player.js';
 import { ACCEPT_POSSIBLE, NEXT_POSSIBLE } from './possible.js';
 import { session } from './session.js';
 
@@ -8,6 +9,7 @@ export const TOOLS = [
   { id: 'RemoveClick', label: 'Remove click', key: 'd', icon: 'icon-delete' },
   { id: 'CircularBrush', label: 'Brush', key: 'b', icon: 'icon-tool-brush' },
   { id: 'CircularEraser', label: 'Eraser', key: 'e', icon: 'icon-tool-eraser' },
+  { id: 'Length', label: 'Ruler', key: 'm', icon: 'tool-length' },
 ];
 
 export const ACTIONS = {
@@ -24,6 +26,12 @@ export const ACTIONS = {
   noLesion: { label: 'No lesion', key: 'x', run: () => session.submitNoLesion() },
   confirm: { label: 'Confirm frame', key: 'c', run: () => session.confirm({ advance: true }) },
   uncheck: { label: 'Uncheck', key: 'u', run: () => session.confirm({ checked: false }) },
+  play: { label: 'Play or pause', key: 'space', run: () => session.case?.clip && togglePlaying(session.services) },
+  clearRulers: {
+    label: 'Clear rulers',
+    key: 'backspace',
+    run: () => session.services.measurementService.clearMeasurements(),
+  },
   nextLesion: NEXT_LESION,
   nextPossible: NEXT_POSSIBLE,
   acceptPossible: ACCEPT_POSSIBLE,

@@ -1,6 +1,7 @@
 // The lung mode: OHIF's segmentation mode with our tools, panel and hotkeys.
 import { ACTIONS, TOOLS } from './actions.js';
 import { positionOf } from './labelmap.js';
+import { installPlayer, stopPlaying } from './player.js';
 import { BRUSHES, session } from './session.js';
 
 const GROUPS = ['default', 'mpr'];
@@ -26,6 +27,18 @@ function addClickTools(toolGroupService) {
   }
 }
 
+// Cornerstone would give ultrasound in centimetres, and scale a ruler twice if it has both a spacing and a region.
+function addRulers(toolGroupService) {
+  const getTextLines = ({ handles: { points } }) => {
+    const length = Math.hypot(...points[0].map((value, axis) => value - points[1][axis]));
+    return [`${length.toFixed(1)} ${session.case?.unit ?? ''}`];
+  };
+  for (const group of GROUPS) {
+    toolGroupService.addToolsToToolGroup(group, { enabled: [{ toolName: 'Length', configuration: { getTextLines } }] });
+  }
+  toolGroupService.setToolConfiguration('default', 'UltrasoundDirectionalTool', { getTextLines });
+}
+
 function watchMouse() {
   let timer;
   // OHIF's brush does not say when a stroke has ended, and paints a single dab some time after the button is up.
@@ -39,6 +52,7 @@ function watchMouse() {
     const { viewport } = cornerstone.getEnabledElement(element);
     const tool = session.services.toolGroupService.getActiveToolForViewport(viewport.id);
     session.painting = BRUSHES.includes(tool);
+    if (TOOLS.some(({ id }) => id === tool)) stopPlaying(session.services);
     if (!(tool in CLICK_TOOLS)) return;
     const { left, top } = element.getBoundingClientRect();
     const world = viewport.canvasToWorld([event.clientX - left, event.clientY - top]);
@@ -155,6 +169,8 @@ async function modeFactory({ modeConfiguration, loadModules }) {
       base.onModeEnter(context);
       const { services } = context.servicesManager;
       addClickTools(services.toolGroupService);
+      addRulers(services.toolGroupService);
+      installPlayer(services);
       addButtons(services.toolbarService);
       showSliceNumbers(services);
       let opened = false;

@@ -35,11 +35,13 @@ function notices() {
   const contested = standing?.state in ADVICE && `This case was ${standing.described}\n${ADVICE[standing.state]}`;
   const locked = session.case?.locked && 'The study is locked, so nothing can be submitted.';
   const uncompared = state.baseline?.problem && `This scan was ${state.baseline.problem}.`;
-  return [locked, state.warning, failure, problem, warning || contested, held, uncompared].filter(Boolean).map((text) => {
-    const notice = element('div', 'mt-2 rounded px-2 py-1', text);
-    notice.style.cssText = 'background: #ffe9a8; color: #1c2733; overflow-wrap: anywhere; white-space: pre-line';
-    return notice;
-  });
+  return [locked, state.warning, failure, problem, warning || contested, held, uncompared]
+    .filter(Boolean)
+    .map((text) => {
+      const notice = element('div', 'mt-2 rounded px-2 py-1', text);
+      notice.style.cssText = 'background: #ffe9a8; color: #1c2733; overflow-wrap: anywhere; white-space: pre-line';
+      return notice;
+    });
 }
 
 function statusText() {

@@ -2,6 +2,7 @@
 import { showReadings } from '../dashboard/files/review.js';
 import { SILENT, SLOW, call } from '../dashboard/files/server.js';
 import { Labelmap } from './labelmap.js';
+import { stopPlaying } from './player.js';
 import { changedFrames, range, same, union } from './runs.js';
 
 const MAX_UNDO = 100;
@@ -260,6 +261,7 @@ class Session extends EventTarget {
   // Confirms the frames from `first` to `last`, by default the one on screen, or takes that back.
   confirm({ first, last, checked = true, advance = false } = {}) {
     if (!this.case?.clip || !this.isSettled) return;
+    stopPlaying(this.services);
     return this.edit('', async () => {
       const shown = this.labelmap.frameShown();
       const frames = range(first ?? shown, last ?? shown);
@@ -270,6 +272,7 @@ class Session extends EventTarget {
   }
 
   showFrame(frame) {
+    stopPlaying(this.services);
     return this.labelmap.jumpTo([0, 0, frame]);
   }
 
@@ -280,6 +283,7 @@ class Session extends EventTarget {
   }
 
   jumpTo(point) {
+    stopPlaying(this.services);
     this.labelmap.jumpTo((this.focus = point));
     this.changed();
   }
