@@ -1,11 +1,14 @@
 """Accuracy of the ultrasound model: ``python -m benchmarks.ultrasound DATA``."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import cast
 
+import cv2
 import numpy as np
+from skimage import data as pictures
 
 from benchmarks.common import run, table
 from lungseg_app.evaluation.metrics import score
@@ -13,12 +16,16 @@ from lungseg_app.evaluation.reader import prompted
 from lungseg_app.evaluation.summary import CaseScores, summarise
 from lungseg_app.imaging import Geometry, Image, Mask
 from lungseg_app.imaging.components import bounds, dice, middle, parts, size, whole
+from lungseg_app.imaging.files import read_image
 from lungseg_app.imaging.sector import Sector
 from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.models.model import Segmenter
+from lungseg_app.models.nodule.enhancement import lung_window
 from lungseg_app.models.outlining import Crop
-from lungseg_app.models.regions import Patch, Region
-from lungseg_app.models.subpleural.segmenter import SubpleuralSegmenter, raster
+from lungseg_app.models.regions import Patch
+from lungseg_app.models.subpleural.anatomy import shipped_anatomy
+from lungseg_app.models.subpleural.proposing import HALF
+from lungseg_app.models.subpleural.segmenter import SubpleuralSegmenter
 from lungseg_app.simulators.ultrasound.difficult import DifficultScene
 from lungseg_app.simulators.ultrasound.scene import Part
 from lungseg_app.simulators.ultrasound.screen import dress
@@ -29,6 +36,10 @@ from lungseg_app.training.dataset import Labelled
 Method = Callable[[Image, Mask], Mask]
 HEADER = ("Dice over patients", "Dice over frames", "Lesions found", "False marks")
 CROP_SCALES = (0.8, 1.0, 1.25, 1.6)
+PICTURES = (
+    *("astronaut", "brick", "camera", "cell", "chelsea", "clock", "coffee", "coins", "grass", "gravel"),
+    *("hubble_deep_field", "immunohistochemistry", "moon", "page", "retina", "rocket", "text"),
+)
 
 
 def row(method: Method, cases: Sequence[Labelled]) -> list[object]:
@@ -42,12 +53,9 @@ def row(method: Method, cases: Sequence[Labelled]) -> list[object]:
 
 
 def global_alone(model: Segmenter, image: Image) -> Mask:
-    sector = Sector.of(image)
-    frame = raster(image, 0, sector)
-    [heat] = cast(SubpleuralSegmenter, model).locate([frame])
-    mask = Mask.empty(image.geometry)
-    pasted = Region.whole(frame.voxels.shape, heat.shape).paste(heat, frame.voxels.shape)
-    mask.voxels[0][sector.window] = (pasted.values > 0.5) & sector.inside
+    sector, mask = Sector.of(image), Mask.empty(image.geometry)
+    [heat] = cast(SubpleuralSegmenter, model).proposing(image).maps
+    mask.voxels[0][sector.window] = (cv2.resize(heat, sector.inside.shape[::-1]) > HALF) & sector.inside
     return mask
 
 
@@ -106,17 +114,41 @@ def real_clips(model: Segmenter, data: Path) -> None:
     table(["Real clips", "Marked"], ([name, f"{sum(own)} of {len(own)}"] for name, own in results.items()))
 
 
-def anatomy(model: Segmenter, _data: Path) -> None:
-    """Dice over all pixels of 200 difficult simulated frames. No real frame has such labels."""
-    found: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {}
+def anatomy(_model: Segmenter, _data: Path) -> None:
+    """Of the shipped weights. Dice over all pixels of 200 difficult simulated frames; no real frame has such labels."""
+    found: dict[Part, list[tuple[np.ndarray, np.ndarray]]] = {part: [] for part in Part if part}
     for seed in range(200):
         clip = Simulator(scene=DifficultScene).clip((9200, seed))
         sector = Sector.of(image := clip.labelled()[0])
-        truth = clip.parts[0][sector.window] * sector.inside
-        for name, heat in cast(SubpleuralSegmenter, model).anatomy(raster(image, 0, sector)).items():
-            pasted = Region.whole(truth.shape, heat.shape).paste(heat, truth.shape).values
-            found.setdefault(name, []).append((pasted[truth > 0] > 0.5, truth[truth > 0] == Part[name.upper()]))
-    table(["Part", "Dice"], ([name, dice(*map(np.concatenate, zip(*own, strict=True)))] for name, own in found.items()))
+        truth, maps = clip.parts[0][sector.window] * sector.inside, shipped_anatomy().maps(image, 0)
+        for part, own in found.items():
+            heat = cv2.resize(maps[part.name.lower()], truth.shape[::-1])
+            own.append((heat[truth > 0] > 0.5, truth[truth > 0] == part))
+    dices = (dice(*map(np.concatenate, zip(*own, strict=True))) for own in found.values())
+    table([part.name.capitalize() for part in found], [dices])
+
+
+def warnings(_model: Segmenter, data: Path) -> None:
+    """Of the shipped weights. The photographs and the like come with scikit-image."""
+
+    def pack(name: str) -> Iterator[Image]:
+        return (source.read() for source in discover(data / name).sources)
+
+    slices = (255 * lung_window(scan.voxels[n]) for scan in pack("chest_scans_val") for n in range(10, 100, 20))
+    kinds = {
+        "Lung frames": chain(pack("lung_lesions_val"), pack("lung_normal_val")),
+        "Close-ups of lung lesions": (
+            close_up(case).read()[0] for case in read_dataset(data / "lung_lesions_val").cases
+        ),
+        "Lung clips": pack("lung_clips_val"),
+        "Liver": pack("liver_masses_val"),
+        "Breast": pack("breast_lesions_val"),
+        "Scanners' test files, of other organs": map(read_image, sorted((data / "scanner_dicom/ultrasound").iterdir())),
+        "CT slices": (Image.of_frames([each.astype(np.uint8)]) for each in slices),
+        "Photographs, micrographs and pages": (Image.of_frames([getattr(pictures, name)()]) for name in PICTURES),
+    }
+    warned = {name: [bool(shipped_anatomy().warning(image)) for image in own] for name, own in kinds.items()}
+    table(["Real pictures", "Warned about"], ([name, f"{sum(own)} of {len(own)}"] for name, own in warned.items()))
 
 
 def _in_crops(model: SubpleuralSegmenter, pairs: Iterable[tuple[Image, Mask]]) -> list[str]:
@@ -187,4 +219,4 @@ def clips(model: Segmenter, _data: Path) -> None:
 
 
 if __name__ == "__main__":
-    run("brn", (lung, real_clips, breast, screens, clips, anatomy, overshoot))
+    run("brn", (lung, real_clips, breast, screens, clips, anatomy, warnings, overshoot))

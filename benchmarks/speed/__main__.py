@@ -4,13 +4,14 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import augmentations, commands, learning, runtimes, serving, studies
+from benchmarks.speed import augmentations, clips, commands, learning, runtimes, serving, studies
 from benchmarks.speed.inputs import Inputs
 
 SECTIONS = (
     commands.commands,
     serving.proposals,
     serving.readers,
+    clips.long_clip,
     studies.studies,
     learning.throughput,
     learning.retraining,

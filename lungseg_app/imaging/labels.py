@@ -57,7 +57,7 @@ def read_own_mask(path: Path, geometry: Geometry | None = None) -> Mask:
     """Read back what ``write_mask`` wrote for an image with the same voxels."""
     with blaming(path.name):
         file = volumes.read_volume(path)
-        return Mask(file.layers[..., 0] > 0, geometry or file.geometry, _frames(file, file.geometry))
+        return Mask(file.layers[..., 0].view(bool), geometry or file.geometry, _frames(file, file.geometry))
 
 
 def _frames(file: volumes.VolumeFile, geometry: Geometry) -> tuple[int, ...] | None:
@@ -101,7 +101,8 @@ def _names(file: volumes.VolumeFile, segments: Sequence[str]) -> dict[tuple[int,
 
 def _segments(file: volumes.VolumeFile, segments: Sequence[str]) -> dict[tuple[int, int], str]:
     """The name of each layer and value that occurs, empty where it has none."""
-    found = [np.unique(layer[layer != 0]) for layer in np.moveaxis(file.layers, -1, 0)]
+    layers = np.moveaxis(file.layers, -1, 0)
+    found = [np.unique(np.concatenate([np.unique(each[each != 0]) for each in layer])) for layer in layers]
     values = np.concatenate(found)
     if len(values) > _MAX_VALUES or (values < 0).any() or (values != np.round(values)).any():
         raise InputError("it holds an image or probabilities, not a mask of small whole numbers")
@@ -112,7 +113,10 @@ def _segments(file: volumes.VolumeFile, segments: Sequence[str]) -> dict[tuple[i
 def _union(file: volumes.VolumeFile, keys: Sequence[tuple[int, int]]) -> np.ndarray:
     marked = np.zeros(file.geometry.shape, bool)
     for layer, value in keys:
-        marked |= file.layers[..., layer] == value
+        for section, values in zip(marked, file.layers[..., layer], strict=True):
+            # Memory that is never written to is never taken.
+            if (own := values == value).any():
+                np.logical_or(section, own, out=section)
     return marked
 
 

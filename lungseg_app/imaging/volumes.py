@@ -28,7 +28,10 @@ sitk.ProcessObject.SetGlobalWarningDisplay(False)
 
 @dataclass(frozen=True, eq=False)
 class VolumeFile:
-    """``layers`` is indexed [slice, row, column, layer]; layers are colours, or overlapping segments."""
+    """``layers`` is indexed [slice, row, column, layer]; layers are colours, or overlapping segments.
+
+    It may be the decoder's own buffer, which cannot be written to.
+    """
 
     layers: np.ndarray
     geometry: Geometry
@@ -66,7 +69,7 @@ def read_itk(path: Path, reader_name: str) -> VolumeFile:
     affine[:3, 3] = image.GetOrigin()
     geometry = Geometry(image.GetSize()[::-1], affine[:, _SWAP_IJK])
     header = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
-    return VolumeFile(sitk.GetArrayFromImage(image).reshape(*geometry.shape, -1), geometry, header)
+    return VolumeFile(np.asarray(image).reshape(*geometry.shape, -1), geometry, header)
 
 
 def to_itk(voxels: np.ndarray, geometry: Geometry) -> sitk.Image:

@@ -20,16 +20,26 @@ STROKE_REACH_SHARE = 0.12
 CLICKS_A_STROKE = 3
 
 
-def correct(
-    model: Segmenter, image: Image, mask: Mask, prompt: Prompt, trim_only: bool = False, checked: Collection[int] = ()
-) -> Mask:
+def correct(model: Segmenter, image: Image, mask: Mask, prompt: Prompt, checked: Collection[int] = ()) -> Mask:
+    correct_in_place(model, image, voxels := mask.voxels.copy(), prompt, checked)
+    return Mask(voxels, image.geometry)
+
+
+def correct_in_place(
+    model: Segmenter,
+    image: Image,
+    voxels: np.ndarray,
+    prompt: Prompt,
+    checked: Collection[int],
+    trim_only: bool = False,
+) -> None:
     """Take in the box, then each click inside, then each click outside, on the mask as the earlier ones left it.
 
     A click outside deletes the lesion whose middle it is at, unless that has the box or a click inside, or
     ``trim_only``. Otherwise it trims. Nothing changes a ``checked`` frame of a clip other than its own.
     """
     check_prompt(prompt, image.geometry)
-    voxels, wanted = mask.voxels.copy(), []
+    wanted = []
 
     def put(change: Patch, value: bool, frame: int) -> None:
         locked = set() if image.modality is Modality.CT else set(checked) - {frame}
@@ -55,7 +65,6 @@ def correct(
                 put(trimming(model, image, seen, point, prompt.inside), False, point[0])
             else:
                 put(lesion_there, False, point[0])
-    return Mask(voxels, image.geometry)
 
 
 def prompted_frames(prompt: Prompt) -> set[int]:
@@ -153,27 +162,26 @@ def follow_strokes(
     checked: Collection[int] = (),
 ) -> Mask:
     """Take strokes for clicks, and keep only the changes near them. Strokes themselves are always obeyed."""
-    spacing, strokes = image.spacing_in_frames, inside | outside
-    result = Mask(mask.voxels.copy(), mask.geometry)
-    if not strokes.any():
-        return result
+    spacing, shape, voxels = image.spacing_in_frames, inside.shape, mask.voxels.copy()
+    if not (drawn := [window for window in map(bounds, (inside, outside)) if size(window).all()]):
+        return Mask(voxels, mask.geometry)
     # A viewer cuts strokes out of the segment under them, which would look like a lesion with a slit in it.
-    window = widened(bounds(strokes), 12, strokes.shape)
-    whole = mask.voxels.copy()
-    whole[window] |= strokes[window] & ndimage.minimum_filter(
-        ndimage.maximum_filter(whole[window], (1, 9, 9)), (1, 9, 9)
-    )
+    window = widened(joined(drawn), 12, shape)
+    closed = ndimage.minimum_filter(ndimage.maximum_filter(voxels[window], (1, 9, 9)), (1, 9, 9))
+    voxels[window] |= (inside[window] | outside[window]) & closed
     clicks = Prompt(_clicks(inside, spacing), _clicks(outside, spacing))
-    corrected = correct(model, image, Mask(whole, mask.geometry), clicks, trim_only=True, checked=checked).voxels
+    correct_in_place(model, image, voxels, clicks, checked, trim_only=True)
 
     is_ct = image.modality is Modality.CT
-    reach = STROKE_REACH_MM if is_ct else STROKE_REACH_SHARE * float((strokes.shape * spacing)[1:].max())
-    window = widened(bounds(strokes), np.ceil(reach / spacing).astype(int), strokes.shape)
-    near = ndimage.distance_transform_edt(~strokes[window], sampling=spacing) <= reach
+    reach = STROKE_REACH_MM if is_ct else STROKE_REACH_SHARE * float((shape * spacing)[1:].max())
+    window = widened(joined(drawn), np.ceil(reach / spacing).astype(int), shape)
+    near = ndimage.distance_transform_edt(~(inside[window] | outside[window]), sampling=spacing) <= reach
     if roi:
         near &= Patch(roi, np.broadcast_to(True, size(roi))).within(window)
-    result.voxels[window] = (np.where(near, corrected[window], mask.voxels[window]) | inside[window]) & ~outside[window]
-    return result
+    kept = (np.where(near, voxels[window], mask.voxels[window]) | inside[window]) & ~outside[window]
+    voxels[:] = mask.voxels
+    voxels[window] = kept
+    return Mask(voxels, mask.geometry)
 
 
 def _clicks(strokes: np.ndarray, spacing: np.ndarray) -> tuple[Point, ...]:

@@ -1,6 +1,7 @@
 """The store's masks, and the files that they came in. Each is named by its content, so it never changes."""
 
 import hashlib
+import math
 import shutil
 import threading
 from pathlib import Path
@@ -11,7 +12,8 @@ from lungseg_app.imaging import Geometry, Mask
 from lungseg_app.imaging.files import replacing, split_ending
 from lungseg_app.imaging.labels import read_own_mask, write_mask
 
-IN_MEMORY = 3
+# The latest few are kept in memory, but of long clips only one.
+IN_MEMORY, LARGE_VOXELS = 3, 300_000_000
 
 
 def received_name(path: Path) -> str:
@@ -19,15 +21,23 @@ def received_name(path: Path) -> str:
         return f"received/{hashlib.file_digest(file, 'sha256').hexdigest()[:32]}{split_ending(path.name)[1]}"
 
 
+def _places(geometry: Geometry) -> int:
+    return IN_MEMORY if math.prod(geometry.shape) > LARGE_VOXELS else 1
+
+
 class MaskFiles:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._recent: LRUCache[tuple[str, Geometry | None], Mask] = LRUCache(IN_MEMORY)
+        self._recent: LRUCache[tuple[str, Geometry | None], Mask] = LRUCache(
+            IN_MEMORY, lambda mask: _places(mask.geometry)
+        )
         self._lock = threading.Lock()
 
     def read(self, name: str, geometry: Geometry | None = None) -> Mask:
         with self._lock:
             known = self._recent.get((name, geometry))
+            if not known and geometry and _places(geometry) == IN_MEMORY:
+                self._recent.clear()
         return known or self.remember(name, geometry, read_own_mask(self.folder / name, geometry))
 
     def remember(self, name: str, geometry: Geometry | None, mask: Mask) -> Mask:

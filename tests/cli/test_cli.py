@@ -6,14 +6,16 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image as Picture
+from skimage import data
 
 from lungseg_app.imaging import Mask
 from lungseg_app.imaging.components import parts
-from lungseg_app.imaging.files import write_image
+from lungseg_app.imaging.files import read_image, write_image
 from lungseg_app.imaging.labels import read_mask
 from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.store.folder import discover
 from tests.support.images import SAMPLES, dice, faint_phantom, labelled_folder, phantom, sonogram
+from tests.support.videos import save_video
 
 
 def rows_of(path):
@@ -156,3 +158,23 @@ def test_the_public_set_is_imported_and_one_command_fits_it(lungseg, tmp_path):
     assert "v1   candidate" in lungseg("models", studies)[1]
     assert "v1   live" in lungseg("models", studies, "--promote", "brn", 1)[1]
     assert "brn        v0   live" in lungseg("models", studies, "--roll-back", "brn")[1]
+
+
+def test_a_clip_gets_an_overlay_video_and_each_lesions_areas_and_a_photograph_a_warning(lungseg, tmp_path):
+    image, _ = sonogram(1, frames=12)
+    save_video(image.voxels, tmp_path / "clip.gif", "gif", 10, "gray")
+    Picture.fromarray(data.camera()).save(tmp_path / "photo.png")
+    status, out, _ = lungseg("segment", tmp_path / "clip.gif", tmp_path / "photo.png", "--out", tmp_path / "out")
+    assert not status and out.splitlines()[0] == "clip: 1 lesion" and "Warning: This does not look like" in out
+
+    mask, areas = read_mask(tmp_path / "out/masks/clip.nrrd", image).voxels, rows_of(tmp_path / "out/areas.csv")
+    assert [float(row["area"]) for row in areas] == mask.sum(axis=(1, 2)).tolist()
+    assert (areas[-1]["slice"], areas[-1]["seconds"]) == ("12", "1.1")
+    assert rows_of(tmp_path / "out/lesions.csv")[0]["slice"] == max(areas, key=lambda row: float(row["area"]))["slice"]
+    assert [row["id"] for row in rows_of(tmp_path / "out/warnings.csv")] == ["photo"]
+    video = read_image(tmp_path / "out/overlays/clip.mp4")
+    assert len(video.voxels) == 12 and video.frame_ms == pytest.approx(100)
+    for frame in range(12):
+        red, _, blue = video.shown(frame).astype(int).transpose(2, 0, 1)
+        outline = np.argwhere(red > blue + 100) * mask.shape[2] / red.shape[1]
+        assert np.hypot(*(np.median(outline, axis=0) - np.argwhere(mask[frame]).mean(axis=0))) < 12

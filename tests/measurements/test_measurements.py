@@ -7,8 +7,9 @@ from scipy import ndimage
 from benchmarks.measuring import brushed, responses
 from lungseg_app.imaging import Geometry, Image, Mask, Modality
 from lungseg_app.imaging.files import read_image
-from lungseg_app.measurements import bands, measure
+from lungseg_app.measurements import bands, measure, shapes
 from lungseg_app.measurements.records import LesionRecord
+from lungseg_app.measurements.ultrasound import along_pleura
 from lungseg_app.simulators.ct.chest import Chest, Design
 from lungseg_app.simulators.ct.scanner import Protocol
 from tests.support.images import SAMPLES, awkward_grid, ell, frames_image, noise_ct, phantom, rescanned, shipped
@@ -165,8 +166,8 @@ def drawn(inside, pixel_mm):
 @pytest.mark.parametrize(("pixel_mm", "unit", "size"), [((0.2, 0.2), "mm", 0.2), (None, "px", 1)])
 def test_a_half_disc_under_the_pleura(pixel_mm, unit, size):
     row = drawn(lambda down, across: np.hypot(down + 0.5, across) < 70, pixel_mm)
-    lengths = [row[name] / size for name in ("long_axis", "short_axis", "pleural_contact", "depth")]
-    assert row["unit"] == unit and lengths == pytest.approx([140, 70, 140, 60], rel=0.07)
+    lengths = [row[name] / size for name in ("long_axis", "short_axis", "skin_distance")]
+    assert row["unit"] == unit and lengths == pytest.approx([140, 70, 60], rel=0.07)
     assert row["area"] == pytest.approx(np.pi / 2 * (70 * size) ** 2, rel=0.01) and row["shape"] == "oval"
     assert row["circularity"] == pytest.approx(0.747, abs=0.03) and row["grey_over_wall"] == pytest.approx(
         0.5, abs=0.01
@@ -177,16 +178,37 @@ def test_a_half_disc_under_the_pleura(pixel_mm, unit, size):
 
 
 @pytest.mark.parametrize(
-    ("shape", "inside", "contact"),
+    ("shape", "inside"),
     [
-        ("round", lambda down, across: np.hypot(down - 50, across) < 50, 44),
-        ("wedge", lambda down, across: np.abs(across) < 60 - down / 2, 120),
-        ("irregular", lambda down, across: (np.abs(across) < 60) & (down < 60 + 30 * np.cos(across / 6)), 120),
+        ("round", lambda down, across: np.hypot(down - 50, across) < 50),
+        ("round", lambda down, across: np.hypot(down - 40, across) < 50),
+        ("round", lambda down, across: np.hypot(down - 5, across) < 4),
+        ("wedge", lambda down, across: np.abs(across) < 60 - down / 2),
+        ("wedge", lambda down, across: (np.abs(across) < 60 - down / 4) & (down < 120)),
+        ("rectangular", lambda down, across: (np.abs(across) < 60) & (down < 100)),
+        ("irregular", lambda down, across: (np.abs(across) < 60) & (down < 60 + 30 * np.cos(across / 6))),
     ],
 )
-def test_shapes_in_ultrasound(shape, inside, contact):
-    row = drawn(inside, None)
-    assert row["shape"] == shape and row["pleural_contact"] == pytest.approx(contact, abs=5)
+def test_shapes_in_ultrasound(shape, inside):
+    assert drawn(inside, None)["shape"] == shape
+
+
+@pytest.mark.parametrize("degrees", [0, 25, -35])
+@pytest.mark.parametrize(("sunk", "depth", "contact"), [(0, 40, 80), (-20, 20, 69), (40, 80, 30), (55, 95, 0)])
+def test_depth_and_contact_follow_a_sloping_pleural_line(degrees, sunk, depth, contact):
+    """A disc of radius 40, whose centre lies ``sunk`` below the line, and which the line cuts off."""
+    turn = np.radians(degrees)
+    rows, columns = np.indices((400, 400)) - 200
+    below = rows * np.cos(turn) - columns * np.sin(turn)
+    disc = (np.hypot(below - sunk, rows * np.sin(turn) + columns * np.cos(turn)) < 40) & (below > 0)
+    line = 200 + np.outer([-180, 180], [np.sin(turn), np.cos(turn)])
+    found = along_pleura(shapes.outline(disc, np.ones(2)), line, 3)
+    assert found == (pytest.approx(depth, abs=1), pytest.approx(contact, abs=3))
+
+
+@pytest.mark.parametrize("line", [np.zeros((0, 2)), np.array([[10.0, 150], [10, 190]])])
+def test_without_a_pleural_line_near_it_a_lesion_has_no_depth_or_contact(line):
+    assert along_pleura(shapes.outline(np.ones((20, 20), bool), np.ones(2)), line, 3) == (None, None)
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lungseg_app.errors import InputError
-from lungseg_app.imaging import Geometry, Mask
+from lungseg_app.imaging import Geometry, Mask, components
 from lungseg_app.imaging.components import block, bounds, deepest, numbered, parts, size, start
 from lungseg_app.imaging.files import read_image
 from lungseg_app.imaging.runs import from_runs, to_runs
@@ -282,9 +282,10 @@ def test_without_lesion_takes_the_whole_lesion_at_a_voxel_and_nothing_else():
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_runs_and_parts_lose_nothing(seed):
+def test_runs_and_parts_lose_nothing(seed, monkeypatch):
+    monkeypatch.setattr(components, "MAX_NUMBERED", seed % 2 * 10**9)
     rng = np.random.default_rng(seed)
-    voxels = rng.random((12, 70, 90)) < rng.choice([0, 0.0005, 0.01, 0.5, 1])
+    voxels = rng.random((12, 70, 90)) < [0.0005, 0.01, 0.09, 0.5, seed - 8][seed // 2]
     geometry = Geometry.of_frames(voxels.shape, None)
     assert np.array_equal(from_runs(to_runs(Mask(voxels, geometry)), geometry).voxels, voxels)
     rebuilt = np.zeros(voxels.shape, int)

@@ -14,7 +14,7 @@ from lungseg_app.labelling.notices import described, names
 from lungseg_app.labelling.strategies import DEFAULT
 from lungseg_app.measurements import MAX_DESCRIBED
 from lungseg_app.measurements.records import LesionRecord
-from lungseg_app.models.correction import correct, without_lesion
+from lungseg_app.models.correction import correct_in_place, without_lesion
 from lungseg_app.server.params import InferParams, NextParams
 from lungseg_app.server.routes import App, Caller, Study, as_picture, require
 from lungseg_app.server.screen import Clicked, Screen, Shown
@@ -116,9 +116,8 @@ def measure(app: App, user: Caller, case: Study, shown: Shown) -> dict[str, Any]
 def click(app: App, user: Caller, case: Study, clicked: Clicked) -> dict[str, Any]:
     app.workspace.proposals.check_allowed()
     screen, model = Screen(app.workspace, case, user.name), app.workspace.models.suited_to(case.modality).segmenter
-    mask = correct(
-        model, screen.image, screen.mask(clicked), screen.prompt(clicked), checked=clicked.frames(case) or ()
-    )
+    mask = screen.mask(clicked)
+    correct_in_place(model, screen.image, mask.voxels, screen.prompt(clicked), clicked.frames(case) or ())
     return screen.edited(mask, clicked)
 
 
