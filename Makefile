@@ -31,7 +31,7 @@ run: .venv/.installed | .studies
 test: .venv/.installed-dev
 	@sh tests/install-programs.sh
 	@sh tests/install-slicer.sh .venv/slicer
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(TESTS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(TESTS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -11,6 +11,12 @@ import pytest
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
+SLOWEST_FOLDERS = ("retraining", "server", "pacs", "training")
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files go first, so that neither core waits long for the other at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in SLOWEST_FOLDERS)
 
 
 @pytest.fixture(scope="session")

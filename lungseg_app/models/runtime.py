@@ -41,11 +41,14 @@ def place(network: nn.Module) -> nn.Module:
 
 
 def has_bfloat16() -> bool:
-    """Whether bfloat16 is native and allowed. Training and the compiled networks both go by this."""
+    """Whether bfloat16 is faster here, and allowed. Training and the compiled networks both go by this."""
     if device().type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    # oneDNN heeds ONEDNN_MAX_CPU_ISA, but also says yes where it would only emulate bfloat16, which is slower.
-    return torch.ops.mkldnn._is_mkldnn_bf16_supported() and torch.cpu._is_avx512_bf16_supported()
+    # Without its matrix units, an Intel processor takes half as long again in bfloat16 as in float32.
+    cpu = torch.cpu.get_capabilities()
+    is_faster = cpu.get("amx_bf16") or (cpu.get("avx512_bf16") and "Intel" not in cpu["cpu_name"])
+    # oneDNN heeds ONEDNN_MAX_CPU_ISA, but also says yes where it would only emulate bfloat16.
+    return bool(is_faster) and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def within_memory[Result](work: Callable[[int], Result], batch: int) -> tuple[Result, int]:

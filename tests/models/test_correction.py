@@ -8,7 +8,7 @@ from lungseg_app.imaging import Geometry, Mask, components
 from lungseg_app.imaging.components import block, bounds, deepest, numbered, parts, size, start
 from lungseg_app.imaging.files import read_image
 from lungseg_app.imaging.runs import from_runs, to_runs
-from lungseg_app.models.correction import correct, follow_strokes, prompted_frames, without_lesion
+from lungseg_app.models.correction import correct, correct_in_place, follow_strokes, prompted_frames, without_lesion
 from lungseg_app.models.prompts import Prompt, as_point
 from tests.support.images import SAMPLES, awkward_grid, dice, ell, largest_part, noise_ct, phantom, shipped, sonogram
 
@@ -126,7 +126,7 @@ def test_no_trim_takes_most_of_a_mark_even_where_the_model_sees_no_lesion(case, 
     rng, mark = np.random.default_rng(seed), np.zeros_like(lesion)
     mark[0, 30 : 30 + rng.integers(2, 14), 30 : 30 + rng.integers(2, 14)] = True
     click = as_point(rng.choice(np.argwhere(mark)))
-    result = correct(model, image, Mask(mark, image.geometry), Prompt(outside=(click,)), trim_only=True).voxels
+    correct_in_place(model, image, result := mark.copy(), Prompt(outside=(click,)), (), trim_only=True)
     assert not result[click] and result[mark].mean() > 0.5
 
 

@@ -98,6 +98,17 @@ print(runtime.has_bfloat16(), compiled.precision(), api.segment(api.read("sample
     assert run.stdout == b"False f32 True\n"
 
 
+@pytest.mark.parametrize(
+    ("name", "units", "is_used"),
+    [("Intel Xeon", "avx512_bf16", False), ("Intel Xeon", "amx_bf16", True), ("AMD EPYC", "avx512_bf16", True)],
+)
+def test_bfloat16_is_used_only_where_it_is_faster(monkeypatch, name, units, is_used):
+    monkeypatch.setattr(runtime, "device", lambda: torch.device("cpu"))
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": name, units: True})
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: True)
+    assert runtime.has_bfloat16() == is_used
+
+
 def test_batches_of_crops_give_what_single_crops_give(monkeypatch):
     image = phantom()[0]
     results = []

@@ -83,13 +83,15 @@ def test_a_gradient_that_is_not_finite_stops_the_run(tmp_path):
     assert not (tmp_path / "c").exists()
 
 
-def test_mixed_precision_is_dropped_when_its_gradients_are_wrong():
+def test_mixed_precision_is_dropped_when_its_gradients_are_wrong(monkeypatch):
     class Faulty(nn.Module):
         def forward(self, features):
             return (
                 features.detach() + 9 * (features - features.detach()) if features.dtype == torch.bfloat16 else features
             )
 
+    monkeypatch.setattr(loop, "has_bfloat16", lambda: True)
+    assert loop.mixed_precision_is_sound(small_network(), Threshold())
     assert not loop.mixed_precision_is_sound(small_network().append(Faulty()), Threshold())
 
 
