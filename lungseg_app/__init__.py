@@ -1,3 +1,3 @@
 """Lungseg: pre-segment lung lesions, take in corrections, and learn from them."""
 
-__version__ = "0.6.0"
+__version__ = "0.7.0"

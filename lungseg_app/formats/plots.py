@@ -38,7 +38,7 @@ def area_plot(lesion: Lesion, count: int, checked: Sequence[int] | None) -> str:
     for frame in checked or range(count):
         areas[frame] = lesion.areas.get(frame, 0)
     axes.plot(np.arange(1, count + 1), areas, ".-", color=BLUE, markersize=3, clip_on=False)
-    axes.plot(lesion.slice, lesion.area, "o", color="#e69f00")
+    axes.plot(lesion.slice, areas[lesion.k], "o", color="#e69f00")
     axes.set(xlabel="Frame", ylabel=f"Area, {lesion.unit}²", ylim=(0, 1.15 * np.nanmax(areas)), xlim=(0, count + 1))
     axes.locator_params("x", integer=True)
     return as_url(drawing)

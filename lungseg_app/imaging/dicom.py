@@ -72,7 +72,7 @@ def to_hounsfield(voxels: np.ndarray) -> np.ndarray:
     """As int16, with voxels that hold no number taken for air."""
     if voxels.dtype != np.int16:
         voxels = np.rint(np.nan_to_num(voxels.astype(np.float32), nan=-1024)).clip(-32768, 32767)
-    return np.require(voxels, np.int16, "CW")
+    return np.require(voxels, np.int16, ["C", "W"])
 
 
 def _whole(path: Path) -> pydicom.Dataset:

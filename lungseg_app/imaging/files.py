@@ -100,5 +100,7 @@ def _from_volume(file: volumes.VolumeFile) -> Image:
             raise InputError(f"expected one volume, got {layers.shape[-1]}")
         return Image(dicom.to_hounsfield(layers[..., 0]), geometry, Modality.CT)
     made_up = any(np.allclose(geometry.spacing[1:], spacing, rtol=1e-4) for spacing in _DEFAULT_SPACINGS)
-    calibrated = file.header.get("lungseg_unit", "px" if made_up else "mm") == "mm"
+    # Our own file of a video with wide pixels has a height of 1, and a width that is no size either.
+    unit = file.header.get("lungseg_unit")
+    calibrated = unit == "mm" or not (made_up or (unit == "px" and geometry.spacing[1] == 1))
     return replace(Image.of_frames(to_8_bit(layers, white=255)), geometry=replace(geometry, calibrated=calibrated))

@@ -60,7 +60,7 @@ def _layout(frame: av.VideoFrame) -> np.ndarray:
 
 def _laid_out(picture: np.ndarray, layout: np.ndarray) -> np.ndarray:
     picture = picture.swapaxes(0, 1) if layout[0, 1] else picture
-    return np.flip(picture, np.flatnonzero(layout.sum(axis=1) < 0).tolist())
+    return np.flip(picture, tuple(np.flatnonzero(layout.sum(axis=1) < 0).tolist()))
 
 
 def _frame_ms(stream: av.VideoStream, times: list[float | None]) -> float | None:

@@ -65,7 +65,7 @@ def describe(image: Image, frame: int, window: Window, part: np.ndarray) -> Figu
         depth=depth,
         pleural_contact=contact,
         circularity=min(1.0, 4 * np.pi * area / max(around, 1e-9) ** 2),
-        shape=_shape(polygon, area, short_axis / long_axis, np.count_nonzero(part)),
+        shape=_shape(polygon, area, short_axis / long_axis, int(part.sum())),
         grey_mean=float(inside.mean()),
         grey_deviation=float(inside.std()),
         grey_over_wall=float(inside.mean() / wall.mean()) if wall.any() else None,

@@ -173,7 +173,7 @@ def follow_strokes(
     correct_in_place(model, image, voxels, clicks, checked, trim_only=True)
 
     is_ct = image.modality is Modality.CT
-    reach = STROKE_REACH_MM if is_ct else STROKE_REACH_SHARE * float((shape * spacing)[1:].max())
+    reach = STROKE_REACH_MM if is_ct else STROKE_REACH_SHARE * float((spacing * shape)[1:].max())
     window = widened(joined(drawn), np.ceil(reach / spacing).astype(int), shape)
     near = ndimage.distance_transform_edt(~(inside[window] | outside[window]), sampling=spacing) <= reach
     if roi:

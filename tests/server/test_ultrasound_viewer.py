@@ -116,3 +116,5 @@ def test_a_picture_that_is_no_ultrasound_is_warned_about_in_the_viewer_the_repor
     expect(viewer.page.get_by_role("alert")).to_contain_text("does not look like an ultrasound scan")
     replies = [server.call("POST", "/infer/auto", params={"image": case, "output": "json"}) for case in ("photo", "mm")]
     assert [bool(reply.json()["warning"]) for reply in replies] == [True, False]
+    names = [server.client.next_sample("random", {"modality": "ultrasound"}).get("PatientID") for _ in range(3)]
+    assert "photo (does not look like lung ultrasound)" in names

@@ -95,7 +95,7 @@ class Proposing:
                 for key, section in enumerate(track, window[0].start)
                 if np.count_nonzero(section) >= MIN_CANDIDATE_PIXELS
             )
-            sightings = []
+            sightings: list[Sighting] = []
             for batch in batched(heats, crops_at_once(), strict=False):
                 crops = [self._crop(*each) for each in batch]
                 outlines = self._outliner.look(crops, careful=len(self._keys) == 1)

@@ -9,14 +9,14 @@ function playClip(element, { framesPerSecond }) {
     const elapsed = Math.floor(((performance.now() - began) * framesPerSecond) / 1000);
     const delta = ((first + elapsed) % viewport.getImageIds().length) - viewport.getTargetImageIdIndex();
     if (delta) cornerstone.utilities.scroll(viewport, { delta });
-    playing.set(element, requestAnimationFrame(advance));
+    playing.set(element, window.requestAnimationFrame(advance));
   };
   stopClip(element);
   advance();
 }
 
 function stopClip(element) {
-  cancelAnimationFrame(playing.get(element));
+  window.cancelAnimationFrame(playing.get(element));
   playing.delete(element);
 }
 

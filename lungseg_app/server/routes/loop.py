@@ -40,4 +40,6 @@ def _notice(record: Record, study: ReaderStudy) -> str | None:
         return described(record.standing)
     if words := ["blind reading"] * record.is_blind + ["without the model"] * study.without_model:
         return ", ".join(words)
+    if record.proposal and record.proposal.warning:
+        return "does not look like lung ultrasound"
     return str(record.proposal.maker) if record.proposal and record.proposal.maker.carried_from else None

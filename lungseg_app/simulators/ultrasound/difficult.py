@@ -39,7 +39,8 @@ class DifficultScene(Scene):
         rng = self.rng
         if not self.textures.liver:
             return None
-        real = self.textures.liver[rng.integers(len(self.textures.liver))].astype(np.float32)[:, :: rng.choice([-1, 1])]
+        real = self.textures.liver[int(rng.integers(len(self.textures.liver)))].astype(np.float32)
+        real = real[:, :: rng.choice([-1, 1])]
         zoom, depth = log_uniform(rng, 0.45, 1.1), self.probe.depth_mm
         rows = np.interp(self.layer, (0, self.wall_mm, self.wall_mm + depth), (0, REAL_WALL, REAL_WALL + zoom))
         share = min(zoom * rng.uniform(0.9, 1.4), 1)
@@ -156,7 +157,7 @@ class DifficultScene(Scene):
         rng, grain, depth = self.rng, self.grain, self.probe.depth_mm
         side, deep = rng.choice([-1, 1]), np.maximum(self.layer - self.wall_mm, 0)
         if self.lesion_width:
-            edge = side * self.lesion_x + self.lesion_width * rng.uniform(0.25, 0.7)
+            edge = float(side) * self.lesion_x + self.lesion_width * rng.uniform(0.25, 0.7)
         else:
             edge = rng.uniform(-0.6, 0.35) * self.width_mm
         slope = log_uniform(rng, 0.35, 2.2)
