@@ -1,6 +1,7 @@
 """Training either stage. The global one also learns the anatomy that the simulator knows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -28,7 +29,9 @@ WARNINGS = [Subject.OTHER_ORGAN, Subject.NO_ULTRASOUND]
 SETTINGS = SubpleuralSegmenter.variants["resnet18"] | {"anatomy": [each.name.lower() for each in (*PARTS, *WARNINGS)]}
 FRAMES_A_STEP = 4
 STEPS, BATCH, RATE = 10_000, 48, 2e-3
-ANATOMY_WEIGHT, SUBJECT_WEIGHT, FALSE_MARK_WEIGHT, FALSE_MARK_PIXELS = 0.5, 0.5, 0.1, 32
+ANATOMY_WEIGHT, SUBJECT_WEIGHT, FALSE_MARK_WEIGHT, FALSE_MARK_PIXELS = 0.5, 0.5, 0.03, 32
+# The maps of rare parts need large weights, which the head would take thousands of steps to reach.
+HEAD_GAIN = 15
 # In a close-up, lesions fill at least this share of the picture, and this many times their share of the frame.
 CLOSE_UP_SHARE, CLOSE_UP_ZOOM = 0.1, 2.0
 # A network whose crops nearly always fit learns to fill them, and overshoots where a real border is unclear.
@@ -86,6 +89,17 @@ def start_from(network: nn.Module, path: Path) -> None:
     network.load_state_dict(tensors)
 
 
+@contextmanager
+def _learning_faster(layer: nn.Module, gain: float) -> Iterator[None]:
+    """Adam's steps are of one size, so a layer that is stored small and has its output enlarged learns faster."""
+    for parameter in layer.parameters():
+        parameter.data /= gain
+    with layer.register_forward_hook(lambda _layer, _inputs, output: gain * output):
+        yield
+    for parameter in layer.parameters():
+        parameter.data *= gain
+
+
 @dataclass(frozen=True)
 class Training:
     """It starts from the model in ``weights``, or else from ImageNet's."""
@@ -105,6 +119,7 @@ class Training:
         else:
             model.prepare_from_scratch(name)
         make_task = partial(task, model, name, self.groups, self.batch)
-        done = fitted(network, make_task, self.schedule, self.out / f"{name}.checkpoint")
+        with _learning_faster(network.head, HEAD_GAIN if name == "global" else 1):
+            done = fitted(network, make_task, self.schedule, self.out / f"{name}.checkpoint")
         catalogue.save_network(network, self.out / f"{name}.safetensors")
         return done
