@@ -66,14 +66,12 @@ class _Sections:
         panel = cv2.resize(np.ascontiguousarray(shown), shape, interpolation=method)
         return panel if panel.ndim == 3 else cv2.cvtColor(panel, cv2.COLOR_GRAY2RGB)
 
-    def numbered(self, section: int, lesions: Sequence[Lesion], warning: str | None) -> np.ndarray:
+    def numbered(self, section: int, lesions: Sequence[Lesion]) -> np.ndarray:
         """A whole slice or frame, with these lesions' numbers."""
         panel, zoom = self.draw(section, PANEL), self.zoom(PANEL, whole(self.voxels.shape[1:]))
         for lesion in lesions:
             row, column = (self.place(lesion)[1:] + (0, 1.2) * self.radius(lesion)) * zoom
             _write(panel, str(lesion.number), (int(min(column + 5, panel.shape[1] - 22)), int(max(row, 14))), _OUTLINE)
-        for number, line in enumerate(textwrap.wrap(warning or "", max(12, panel.shape[1] // 9)), 1):
-            _write(panel, line, (6, 18 * number), _OUTLINE)
         return panel
 
 
@@ -87,7 +85,7 @@ def overlay(image: Image, mask: Mask, lesions: Sequence[Lesion], warning: str | 
     deepest_in = [int(sections.place(lesion)[0]) for lesion in lesions]
     for section in list(dict.fromkeys(deepest_in))[:MAX_PANELS] or [len(sections.voxels) // 2]:
         own = [lesion for lesion, place in zip(lesions, deepest_in, strict=True) if place == section]
-        panel = sections.numbered(section, own, warning)
+        panel = sections.numbered(section, own)
         if own:
             sections.add_pleura(panel, section, whole(sections.voxels.shape[1:]))
         else:
@@ -95,16 +93,17 @@ def overlay(image: Image, mask: Mask, lesions: Sequence[Lesion], warning: str | 
         panels.append(panel)
     across = min(len(panels), 3 if len(panels) > 4 else 2)
     panels += [np.zeros_like(panels[0])] * (-len(panels) % across)
-    return np.vstack([np.hstack(panels[first : first + across]) for first in range(0, len(panels), across)])
+    rows = [np.hstack(panels[first : first + across]) for first in range(0, len(panels), across)]
+    return _under(warning, np.vstack(rows))
 
 
 def overlay_frames(image: Image, mask: Mask, lesions: Sequence[Lesion], warning: str | None) -> Iterator[np.ndarray]:
     """Every frame of a clip, outlined."""
     sections = _Sections(image, mask)
     for frame in range(len(image.voxels)):
-        panel = sections.numbered(frame, [lesion for lesion in lesions if frame in lesion.areas], warning)
+        panel = sections.numbered(frame, [lesion for lesion in lesions if frame in lesion.areas])
         _write(panel, f"frame {frame + 1} of {len(image.voxels)}", (6, len(panel) - 8), _TEXT)
-        yield panel
+        yield _under(warning, panel)
 
 
 def thumbnail(image: Image, mask: Mask) -> np.ndarray:
@@ -156,6 +155,15 @@ def close_up(image: Image, mask: Mask, lesion: Lesion) -> tuple[np.ndarray, np.n
     cv2.rectangle(context, first, last, _BOX)
     sections.add_pleura(detail := sections.draw(section, SMALL_PANEL, window), section, window)
     return context, detail
+
+
+def _under(warning: str | None, picture: np.ndarray) -> np.ndarray:
+    """The warning gets a band of its own, clear of the scanner's text."""
+    lines = textwrap.wrap(warning or "", max(12, picture.shape[1] // 9))
+    band = np.zeros((20 * len(lines), *picture.shape[1:]), np.uint8)
+    for number, line in enumerate(lines):
+        _write(band, line, (6, 20 * number + 14), _OUTLINE)
+    return np.vstack([band, picture])
 
 
 def _write(panel: np.ndarray, text: str, at: tuple[int, int], colour: tuple[int, int, int]) -> None:

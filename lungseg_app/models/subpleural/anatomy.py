@@ -53,10 +53,8 @@ class Anatomy:
 
     def pleural_line(self, image: Image, frame: int) -> np.ndarray:
         """Its points as rows and columns, from left to right, with its gaps bridged. Empty if it is not seen."""
-        from skimage.graph import shortest_path
-
         heat, sector = self.maps(image, frame)["pleura"], Sector.of(image)
-        path, columns = shortest_path(1 - heat, STEEPEST)[0], np.arange(heat.shape[1])
+        path, columns = _ridge(heat), np.arange(heat.shape[1])
         seen = columns[heat[path, columns] > SEEN]
         if len(seen) < LEAST_WIDTH * len(columns):
             return np.zeros((0, 2))
@@ -65,6 +63,18 @@ class Anatomy:
         rows = np.interp(columns, seen, np.average(near, axis=0, weights=heat[near, seen]))
         points = np.c_[ndimage.gaussian_filter1d(rows, 2, mode="nearest"), columns]
         return start(sector.window) + Region.whole(sector.inside.shape, heat.shape).to_raster(points)
+
+
+def _ridge(heat: np.ndarray) -> np.ndarray:
+    """Each column's row on the unbroken path from left to right that gathers the most heat."""
+    totals = [heat[:, 0]]
+    for column in heat.T[1:]:
+        totals.append(column + ndimage.maximum_filter1d(totals[-1], 2 * STEEPEST + 1))
+    rows = [int(totals.pop().argmax())]
+    for total in reversed(totals):
+        top = max(0, rows[-1] - STEEPEST)
+        rows.append(top + int(total[top : rows[-1] + STEEPEST + 1].argmax()))
+    return np.array(rows[::-1])
 
 
 @cache

@@ -3,6 +3,7 @@
 A clip is looked at in key frames. A candidate is a track through them, and is marked throughout or not at all.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from itertools import batched
@@ -18,7 +19,7 @@ from lungseg_app.imaging.sector import Sector
 from lungseg_app.models.model import Finding, Proposal, uncertainty_of
 from lungseg_app.models.network import Network
 from lungseg_app.models.outlining import Crop, Outline, Outliner
-from lungseg_app.models.prompts import as_point
+from lungseg_app.models.prompts import Point, as_point
 from lungseg_app.models.regions import Patch, Region
 from lungseg_app.models.runtime import crops_at_once
 from lungseg_app.models.subpleural import samples
@@ -30,6 +31,8 @@ MIN_CANDIDATE_PIXELS = 8
 CONTEXT = 1.25
 # A lesion stays in view for so long, and keeps its shape for so long.
 LASTING_MS, SHAPE_MS = 1000, 250
+# Shares of a track's best surety, and of its largest piece.
+CLEAR, CRUMB = 0.4, 0.1
 # A patch with this share of one grey level has no echoes.
 BLANK = 0.8
 # Probabilities are kept as bytes, which a long clip can afford.
@@ -106,11 +109,14 @@ class Proposing:
     def proposal(self, threshold: float) -> Proposal:
         tracks = self.tracks(threshold)
         confidences = list(map(self.confidence, tracks))
-        marked = [(track, sure) for track, sure in zip(tracks, confidences, strict=True) if sure >= threshold]
-        mask = self.mask([sighting for track, _ in marked for sighting in track])
-        findings = tuple(finding for each in marked if (finding := self._finding(mask, *each)))
-        disagreements = [sighting.disagreement for track, _ in marked for sighting in track]
-        return Proposal(mask, findings, uncertainty_of(confidences, disagreements))
+        scores, findings, disagreements = np.zeros((len(self._keys), *self._shape), np.uint8), [], []
+        for track, confidence in zip(tracks, confidences, strict=True):
+            if confidence >= threshold:
+                findings += [Finding(point, confidence) for point in self._draw(track, scores)]
+                disagreements += [sighting.disagreement for sighting in track]
+        mask = self._mask(scores)
+        findings = [finding for finding in findings if mask.voxels[finding.point]]
+        return Proposal(mask, tuple(findings), uncertainty_of(confidences, disagreements))
 
     def confidence(self, track: list[Sighting]) -> float:
         """The mean surety of its best second, less where its shape changes: healthy lung slides and flickers."""
@@ -135,31 +141,41 @@ class Proposing:
         local, peak = outline.probability, float(heat.values.max())
         coarse = self._grid.paste(heat.within(whole(self._grid.shape)), self._shape, local.window).values
         apart = float(np.abs(local.values - coarse).sum() / (np.maximum(local.values, coarse).sum() + 1))
-        scores = np.ceil(SURE * np.minimum((local.values + coarse) / (4 * self._thresholds.border), 1)).astype(np.uint8)
+        # Whether there is a lesion is decided for the whole track, so an unsure frame still gets a whole outline.
+        mean = (local.values + coarse) / max((local.values + coarse).max(), 0.1)
+        scores = np.ceil(SURE * np.minimum(mean / (2 * self._thresholds.border), 1)).astype(np.uint8)
         share = np.count_nonzero(heat.values > 0.5 * peak) / np.prod(self._grid.shape)
         surety = float((peak * outline.confidence) ** (0.5 + 4 * np.exp(-share / self._thresholds.small_share)))
         greys = np.bincount(crop.raster.voxels[local.window][scores > HALF], minlength=1)
         has_echoes = greys.max() <= BLANK * greys.sum()
         return Sighting(key, Patch(local.window, scores), surety * has_echoes, max(outline.uncertainty, apart))
 
-    def mask(self, sightings: list[Sighting]) -> Mask:
-        """Each frame has the mean of the key frames around it, by their nearness."""
-        scores = np.zeros((len(self._keys), *self._shape), np.uint8)
-        for each in sightings:
-            np.maximum(patch := scores[each.key][each.scores.window], each.scores.values, out=patch)
-        mask, sector, seen = Mask.empty(self._image.geometry), self._sector, {each.key for each in sightings}
+    def _draw(self, track: list[Sighting], scores: np.ndarray) -> Iterator[Point]:
+        """From its first clear sighting to its last, steadied, and less crumbs. Gives a voxel in each piece."""
+        sureties = np.array([each.surety for each in track])
+        clear = np.flatnonzero(sureties >= CLEAR * sureties.max())
+        window, own = joined([each.scores.window for each in track]), np.zeros_like(scores)
+        for each in track[clear[0] : clear[-1] + 1]:
+            own[each.key][each.scores.window] = each.scores.values
+        own = ndimage.gaussian_filter1d(own[:, *window], STEADYING_KEY_FRAMES, axis=0, mode="nearest")
+        pieces = parts(own > HALF)
+        largest = max((np.count_nonzero(piece) for _, piece in pieces), default=0)
+        for inner, piece in pieces:
+            if np.count_nonzero(piece) < CRUMB * largest:
+                own[inner][piece] = HALF - 1
+                continue
+            key = int(np.count_nonzero(piece, axis=(1, 2)).argmax())
+            centre = start(window) + start(inner)[1:] + deepest(piece[key], np.ones(2))
+            on_sector = Region.whole(self._sector.inside.shape, self._shape).to_raster(centre)
+            yield self._keys[inner[0].start + key], *as_point(start(self._sector.window) + on_sector)
+        np.maximum(scores[:, *window], own, out=scores[:, *window])
+
+    def _mask(self, scores: np.ndarray) -> Mask:
+        """The frames between two key frames are interpolated."""
+        mask, sector = Mask.empty(self._image.geometry), self._sector
         for index, frame in enumerate(mask.voxels):
-            weights = np.maximum(0, 1.5 - np.abs(np.arange(len(scores)) - index / self._stride), dtype=np.float32)
-            if keys := [key for key in np.flatnonzero(weights) if key in seen]:
-                mean = np.tensordot(weights[keys] / weights.sum(), scores[keys], 1)
+            key, beyond = divmod(index, self._stride)
+            if (pair := scores[key : key + 2]).max() > HALF:
+                mean = cv2.addWeighted(pair[0], 1 - beyond / self._stride, pair[-1], beyond / self._stride, 0)
                 frame[sector.window] = (cv2.resize(mean, sector.inside.shape[::-1]) > HALF) & sector.inside
         return mask
-
-    def _finding(self, mask: Mask, track: list[Sighting], confidence: float) -> Finding | None:
-        """Deep in the track's largest outline."""
-        largest = max(track, key=lambda each: np.count_nonzero(each.scores.values > HALF))
-        index, window = self._keys[largest.key], self._sector.window
-        own = cv2.resize(largest.scores.within(whole(self._shape)), size(window)[::-1].tolist()) > HALF
-        if not (kept := own & mask.voxels[index][window]).any():
-            return None
-        return Finding((index, *as_point(start(window) + deepest(kept, np.ones(2)))), confidence)
