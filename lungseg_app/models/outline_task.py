@@ -33,10 +33,7 @@ class _Sample:
 
 
 class OutlineTask:
-    """``decoys`` gives an example's places that look like a lesion and are none; unprompted, they must stay empty.
-
-    ``crop_spread`` is how far the log of a crop's size strays from the size that fits its lesion.
-    """
+    """``decoys`` gives an example's places that look like a lesion and are none; unprompted, they must stay empty."""
 
     loss = staticmethod(outline_loss)
 
@@ -48,10 +45,8 @@ class OutlineTask:
         decoys: Callable[[Example], Sequence[Window]],
         rng: np.random.Generator,
         batch: int = 16,
-        crop_spread: float = 0.15,
     ) -> None:
         self._outliner, self._view, self._rng, self._batch = outliner, view, rng, batch
-        self._crop_spread = crop_spread
         self._lesions = WeightedSampler(groups, lambda example: [(example, n) for n in _whole_lesions(example)])
         self._decoys = WeightedSampler(groups, lambda example: [(example, window) for window in decoys(example)])
         self._corrections: list[_Sample] = []
@@ -118,8 +113,7 @@ class OutlineTask:
             prompt = Prompt(box=(as_point(start(window) - slack[0]), as_point(start(window) + extent - 1 + slack[1])))
         if first_look or (prompt.box and rng.random() < 0.5):
             return _Sample(example.case, raster, truth, framing.start(prompt, raster.spacing), prompt)
-        sides = framing.sides(extent * raster.spacing * rng.lognormal(0, 0.08, len(extent)))
-        sides *= rng.lognormal(0, self._crop_spread)
+        sides = framing.sides(extent * raster.spacing * rng.lognormal(0, 0.08, len(extent))) * rng.lognormal(0, 0.15)
         centre = middle(window) + rng.normal(0, 0.045, len(extent)) * sides / raster.spacing
         return _Sample(example.case, raster, truth, framing.region(centre, sides, raster.spacing), prompt)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -34,8 +34,8 @@ ANATOMY_WEIGHT, SUBJECT_WEIGHT, FALSE_MARK_WEIGHT, FALSE_MARK_PIXELS = 0.5, 0.5,
 HEAD_GAIN = 15
 # In a close-up, lesions fill at least this share of the picture, and this many times their share of the frame.
 CLOSE_UP_SHARE, CLOSE_UP_ZOOM = 0.1, 2.0
-# A network whose crops nearly always fit learns to fill them, and overshoots where a real border is unclear.
-CROP_SPREAD = 0.24
+# A network that knows the anatomy comes to rely on it, and then misses lesions in close-ups, which show none.
+VARIETY = replace(samples.WIDE, close_ups=0.33)
 
 
 class AnatomyTask(samples.GlobalTask):
@@ -77,8 +77,8 @@ def _wanted(labels: Tensor, values: Sequence[int]) -> tuple[Tensor, Tensor]:
 
 def task(model: SubpleuralSegmenter, name: str, groups: Sequence[Group], batch: int, rng: np.random.Generator) -> Task:
     if name == "global":
-        return AnatomyTask(groups, model.settings["global_size"], rng, batch)
-    return OutlineTask(model.outliner, groups, samples.view, samples.decoys, rng, batch, CROP_SPREAD)
+        return AnatomyTask(groups, model.settings["global_size"], rng, batch, VARIETY)
+    return OutlineTask(model.outliner, groups, samples.view, samples.decoys, rng, batch)
 
 
 def start_from(network: nn.Module, path: Path) -> None:
