@@ -1,13 +1,10 @@
 """The shipped ultrasound model on what is no lesion, on what is no lung, and over time."""
 
-import json
-import shutil
 import tracemalloc
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from safetensors.torch import load_file, save_file
 from skimage import data
 
 from lungseg_app import api
@@ -20,11 +17,10 @@ from lungseg_app.models.correction import correct
 from lungseg_app.models.nodule.enhancement import lung_window
 from lungseg_app.models.prompts import Prompt
 from lungseg_app.models.subpleural.anatomy import NO_ULTRASOUND, OTHER_ORGAN, pleural_line
-from lungseg_app.models.weights import SHIPPED
 from lungseg_app.simulators.ultrasound.other_organs import OtherOrgan
 from lungseg_app.simulators.ultrasound.scene import Part
 from lungseg_app.simulators.ultrasound.simulator import Simulator
-from tests.support.images import dice, phantom, shipped, sonogram
+from tests.support.images import dice, first_format_brn, phantom, shipped, sonogram
 
 
 def proposed(frames, frame_ms=None):
@@ -107,11 +103,6 @@ def test_a_long_clip_is_segmented_measured_and_clicked_in_memory_that_follows_it
 
 
 def test_a_version_from_before_the_anatomy_marks_as_its_weights_do_and_still_warns(tmp_path):
-    folder = shutil.copytree(SHIPPED / "brn", tmp_path / "v1")
-    tensors, card = load_file(folder / "global.safetensors"), json.loads((folder / "card.json").read_text())
-    save_file(tensors | {key: tensors[key][:1] for key in ("head.weight", "head.bias")}, folder / "global.safetensors")
-    del card["settings"]["anatomy"], card["has_scope"]
-    (folder / "card.json").write_text(json.dumps(card | {"format_version": 1}))
-    old, (image, _) = catalogue.load(folder), sonogram()
+    old, (image, _) = catalogue.load(first_format_brn(tmp_path / "v1")), sonogram()
     assert dice(old.segment(image).mask.voxels, shipped("brn").segment(image).mask.voxels) > 0.99
     assert old.segment(Image.of_frames([data.camera()])).warning == NO_ULTRASOUND

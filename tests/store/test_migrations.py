@@ -15,7 +15,6 @@ from lungseg_app.labelling import proof
 from lungseg_app.labelling.history import history
 from lungseg_app.labelling.queue import CaseQueue
 from lungseg_app.labelling.reader_session import ReaderSession
-from lungseg_app.models.weights import SHIPPED
 from lungseg_app.server.tags import notes_on
 from lungseg_app.store import migrations
 from lungseg_app.store.database import Database
@@ -26,6 +25,7 @@ from lungseg_app.store.users import Users
 from tests.store.test_store import shifted
 from tests.store.write_format_4 import described
 from tests.store.write_format_5 import label
+from tests.support.images import first_format_brn
 from tests.support.labels import opened
 
 
@@ -125,7 +125,7 @@ def test_the_versions_of_a_format_3_store_keep_their_standing_and_can_be_rolled_
         patch.setattr(migrations, "_SCRIPTS", migrations._SCRIPTS[:3])
         old = Database(tmp_path)
     for number in (1, 2):
-        shutil.copytree(SHIPPED / "brn", old.folder / f"models/brn/v{number}")
+        first_format_brn(old.folder / f"models/brn/v{number}")
         old.run("INSERT INTO versions VALUES ('brn', ?, ?, 5, 'Dice 0.7 to 0.8')", number, number - 1)
         old.run("INSERT INTO promotions VALUES (NULL, 'brn', ?, 5)", number)
     workspace = opened(tmp_path)

@@ -1,10 +1,13 @@
 """Small images and grids that many tests use."""
 
+import json
+import shutil
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+from safetensors.torch import load_file, save_file
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
@@ -85,6 +88,16 @@ def sonogram(seed=0, frames=1, lesions=1, view="fan"):
 @cache
 def shipped(model):
     return catalogue.load(SHIPPED / model)
+
+
+def first_format_brn(folder):
+    """The shipped ultrasound model as format 1 stored one: without the anatomy."""
+    shutil.copytree(SHIPPED / "brn", folder)
+    tensors, card = load_file(folder / "global.safetensors"), json.loads((folder / "card.json").read_text())
+    save_file(tensors | {key: tensors[key][:1] for key in ("head.weight", "head.bias")}, folder / "global.safetensors")
+    del card["settings"]["anatomy"], card["has_scope"]
+    (folder / "card.json").write_text(json.dumps(card | {"format_version": 1}))
+    return folder
 
 
 def labelled_folder(folder, cases):
