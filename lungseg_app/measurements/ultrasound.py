@@ -106,7 +106,7 @@ def _shape(polygon: np.ndarray, area: float, aspect: float, pixels: int) -> str:
     # An ellipse fills 0.60 of the smallest triangle around it, and 0.79 of the smallest quadrilateral. Cut in half by
     # the pleura, it fills 0.79 and 0.90. What fills more has straight sides, unless its pixels only make it seem so.
     if max(triangle - 0.77, quadrilateral - np.interp(triangle, (0.6, 0.79), (0.79, 0.9)) - 0.5 / pixels**0.5) > 0.04:
-        return "wedge" if triangle > 0.62 else "rectangular"
+        return "wedge" if triangle > 0.66 else "rectangular"
     return "round" if aspect > 0.8 else "oval"
 
 

@@ -33,8 +33,8 @@ CONTEXT = 1.25
 LASTING_MS, SHAPE_MS = 1000, 250
 # Shares of a track's best surety, and of its largest piece.
 CLEAR, CRUMB = 0.4, 0.1
-# A patch with this share of one grey level has no echoes.
-BLANK = 0.8
+# A patch with this share of one grey level has no echoes. The darkest real lesion that was trained on has 0.65.
+BLANK = 0.66
 # Probabilities are kept as bytes, which a long clip can afford.
 SURE, HALF = 254, 127
 
