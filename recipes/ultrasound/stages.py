@@ -26,7 +26,12 @@ from recipes.ultrasound.frames import Subject, anatomy_file
 
 PARTS = [part for part in Part if part != Part.UNKNOWN]
 WARNINGS = [Subject.OTHER_ORGAN, Subject.NO_ULTRASOUND]
-SETTINGS = SubpleuralSegmenter.variants["resnet18"] | {"anatomy": [each.name.lower() for each in (*PARTS, *WARNINGS)]}
+# A candidate can pass from a peak of 0.25, and its crop is fitted to what lies above half of that.
+THRESHOLDS = {"candidate": 0.12}
+SETTINGS = SubpleuralSegmenter.variants["resnet18"] | {
+    "anatomy": [each.name.lower() for each in (*PARTS, *WARNINGS)],
+    "thresholds": THRESHOLDS,
+}
 FRAMES_A_STEP = 4
 STEPS, BATCH, RATE = 10_000, 48, 2e-3
 ANATOMY_WEIGHT, SUBJECT_WEIGHT, FALSE_MARK_WEIGHT, FALSE_MARK_PIXELS = 0.5, 0.5, 0.03, 32

@@ -33,9 +33,8 @@ def frames(folder, count=10, change=lambda image, mask: (image, mask)):
     return Workspace(labelled_folder(folder, {f"f{seed}": change(*sonogram(seed)) for seed in range(count)}))
 
 
-@pytest.mark.parametrize("count", [not_yet(10, "most gain, but ten are too few to rule out chance")])
-def test_a_few_corrections_make_a_version_that_goes_live(tmp_path, count):
-    assert retrain(frames(tmp_path, count, drawn_wider), Recipe("brn", steps=12)).startswith("brn v1 is live")
+def test_ten_corrections_make_a_version_that_goes_live(tmp_path):
+    assert retrain(frames(tmp_path, 10, drawn_wider), Recipe("brn", steps=12)).startswith("brn v1 is live")
 
 
 def test_twenty_corrections_make_a_version_that_goes_live_and_the_next_run_favours_new_ones(tmp_path):

@@ -24,7 +24,7 @@ OTHER_ORGAN = "This does not look like lung. The model is for lung ultrasound, s
 NO_ULTRASOUND = (
     "This does not look like an ultrasound scan. The model is for lung ultrasound, so do not rely on its result."
 )
-JUDGED_FRAMES, NOT_LUNG = 5, 0.7
+JUDGED_FRAMES, NOT_LUNG = 5, 0.5
 # The pleural line's probability, the least share of the width that it must have, and the rows that it climbs a column.
 SEEN, LEAST_WIDTH, STEEPEST = 0.3, 0.06, 2
 

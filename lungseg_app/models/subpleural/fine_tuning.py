@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from lungseg_app.imaging import Image
 from lungseg_app.imaging.components import dice
 from lungseg_app.models.examples import Example
 from lungseg_app.models.network import Network, Weights
 from lungseg_app.models.regions import Region
 from lungseg_app.models.runtime import probabilities
 from lungseg_app.models.subpleural import samples
+from lungseg_app.models.subpleural.anatomy import shipped_anatomy
 from lungseg_app.models.task import FineTuning
 from lungseg_app.models.weights import SHIPPED
 
@@ -20,8 +22,10 @@ STEPS = {"global": 190, "local": 140}
 # The first layers take a third of a step's time, and few labels teach them little.
 FROZEN = ("encoder.conv1", "encoder.bn1", "encoder.layer1")
 # By the global stage's Dice. The lower that is, the more there is to learn and the less to forget.
-RATES = {0.5: 1.5e-3, 0.9: 4e-4}
+# On lung there is always much to forget.
+RATES, LUNG_RATES = {0.5: 1.5e-3, 0.9: 4e-4}, {0.5: 6e-4, 0.9: 4e-4}
 # Under this Dice, the weights for masses are the better start unless they do worse by more than the margin.
+# They know little of the chest, so on lung they must do better by as much.
 UNFAMILIAR, MARGIN = 0.65, 0.1
 # Small masses are common, and a network that has seen few is unsure of their borders.
 THRESHOLDS_FOR_MASSES = {"candidate": 0.15, "small_share": 0.003, "border": 0.38}
@@ -33,12 +37,13 @@ def prepared(
     """Also gives the settings that change. Only the shipped networks ``may_restart`` from the weights for masses."""
     judged, settings = examples[:: -(-len(examples) // JUDGED)], {}
     known = _dice(networks["global"], judged)
+    rates, margin = (LUNG_RATES, -MARGIN) if _is_lung(judged) else (RATES, MARGIN)
     is_new = may_restart and known < UNFAMILIAR
-    if is_new and _dice(for_masses(networks["global"].as_loaded(), "global"), judged) > known - MARGIN:
+    if is_new and _dice(for_masses(networks["global"].as_loaded(), "global"), judged) > known - margin:
         for name, network in networks.items():
             for_masses(network, name)
         settings = {"thresholds": THRESHOLDS_FOR_MASSES}
-    rate = float(np.interp(known, list(RATES), list(RATES.values())))
+    rate = float(np.interp(known, list(rates), list(rates.values())))
     return {name: FineTuning(steps, rate, FROZEN) for name, steps in STEPS.items()}, settings
 
 
@@ -46,6 +51,11 @@ def for_masses(network: Network, name: str) -> Network:
     """They are stored as the tensors that differ from the shipped ones."""
     network.thaw().load_state_dict(Weights.read(MASSES / f"{name}.safetensors", None).tensors, strict=False)
     return network
+
+
+def _is_lung(examples: Sequence[Example]) -> bool:
+    warnings = [shipped_anatomy().warning(Image.of_frames([example.open()[0].voxels])) for example in examples]
+    return 2 * warnings.count(None) >= len(warnings)
 
 
 def _dice(network: Network, examples: Sequence[Example]) -> float:

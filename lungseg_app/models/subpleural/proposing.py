@@ -30,7 +30,7 @@ MIN_CANDIDATE_PIXELS = 8
 # The global stage's box may be wrong, so the local stage gets more around it than a fitted crop would give.
 CONTEXT = 1.25
 # A lesion stays in view for so long, and keeps its shape for so long.
-LASTING_MS, SHAPE_MS = 1000, 250
+LASTING_MS, SHAPE_MS = 750, 250
 # Shares of a track's best surety, and of its largest piece.
 CLEAR, CRUMB = 0.4, 0.1
 # A patch with this share of one grey level has no echoes. The darkest real lesion that was trained on has 0.65.
@@ -119,7 +119,7 @@ class Proposing:
         return Proposal(mask, tuple(findings), uncertainty_of(confidences, disagreements))
 
     def confidence(self, track: list[Sighting]) -> float:
-        """The mean surety of its best second, less where its shape changes: healthy lung slides and flickers."""
+        """Its mean surety over its best stretch, less where its shape changes: healthy lung slides and flickers."""
         span = max(1, min(round(LASTING_MS / self._key_ms), -(-len(self._keys) // 2)))
         by_key, lag = {each.key: each for each in track}, max(1, round(SHAPE_MS / self._key_ms))
         sureties = np.zeros(len(self._keys))
