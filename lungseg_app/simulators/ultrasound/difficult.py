@@ -28,7 +28,7 @@ CRUMB = 15
 
 
 class DifficultScene(Scene):
-    COUNTS, SLOPE = (0.27, 0.59, 0.11, 0.03), 0.24
+    COUNTS, SLOPE, OFF_CENTRE = (0.27, 0.59, 0.11, 0.03), 0.24, 0.19
 
     @cached_property
     def _abdomen(self) -> np.ndarray | None:
@@ -78,6 +78,11 @@ class DifficultScene(Scene):
         if rng.random() < 0.25:
             # The haze may build up only some way under the pleura.
             lung *= 1 - rng.uniform(0.2, 0.6) * fade(beyond / (depth * rng.uniform(0.08, 0.35)))
+        if rng.random() < 0.25:
+            # Or it builds up late only between two ribs. Unlike a lesion, that patch has no bright floor.
+            across = (self.x - rng.normal(0, 0.12) * self.width_mm) / (self.width_mm * rng.uniform(0.12, 0.45))
+            patch = np.hypot(across, beyond / (depth * rng.uniform(0.06, 0.25))) + 0.2 * clouds(rng, GRID, 20, 12)
+            lung *= 1 - rng.uniform(0.2, 0.5) * step((1 - patch) * rng.uniform(1.5, 3))
         if rng.random() < 0.2:
             mirrored = lookup(wall.astype(np.float32), np.arange(BEAMS)[None], (pleura - beyond) / depth * SAMPLES)
             mirrored = np.minimum(blur(mirrored, 1, 1.5) / self.tissue, 2.5)
@@ -102,6 +107,9 @@ class DifficultScene(Scene):
         return rng.uniform(0.15, 0.6) * patch * (0.3 + lesion.specks(rng, across / 2, down, 1.5 * self.grain, 0.3))
 
     def _shape(self, across: np.ndarray, width: float, height: float) -> tuple[np.ndarray, bool]:
+        if self.rng.random() < 0.14:
+            # An early consolidation is a shallow dent in the pleura.
+            height = min(height, max(width * self.rng.uniform(0.17, 0.35), 3.5 * self.grain))
         if self.rng.random() < 0.35:
             return lesion.angular(self.rng, across, self.below, width, height), True
         return super()._shape(across, width, height)

@@ -51,8 +51,8 @@ class Scene:
     The same seed with another ``slide_mm`` gives the same chest at another moment of breathing.
     """
 
-    # How often there are 0 to 3 lesions, and the spread of the pleura's slope.
-    COUNTS, SLOPE = (0.2, 0.69, 0.09, 0.02), 0.16
+    # How often there are 0 to 3 lesions, and the spreads of the pleura's slope and of their place across it.
+    COUNTS, SLOPE, OFF_CENTRE = (0.2, 0.69, 0.09, 0.02), 0.16, 0.14
 
     def __init__(self, seed: int, textures: Textures, slide_mm: float = 0.0, lesions: int | None = None) -> None:
         self.rng = rng = np.random.default_rng(seed)
@@ -88,7 +88,7 @@ class Scene:
         self.parts = np.select(shown, [Part.PLEURA, Part.LUNG, Part.FLUID], Part.WALL).astype(np.uint8)
         count = rng.choice([0, 1, 2, 3], p=self.COUNTS) if lesions is None else lesions
         # The side to which the lesions lean. Ribs and the liver keep to the other.
-        self.lesion_x, self.lesion_width = rng.normal(0, 0.14) * self.width_mm, 0.0
+        self.lesion_x, self.lesion_width = rng.normal(0, self.OFF_CENTRE) * self.width_mm, 0.0
         for number in range(count):
             self._add_lesion(wall, number)
         self._add_neighbours(wall)

@@ -12,6 +12,9 @@ def worn(frame: np.ndarray, rng: Rng) -> np.ndarray:
         levels = np.cumsum([0, *rng.lognormal(0, 0.4, 5)])
         curve = np.interp(np.arange(256), np.linspace(0, 255, 6), 255 * levels / levels[-1])
         grey = curve.astype(np.float32)[frame]
+    if rng.random() < 0.1:
+        # Far too much gain, which the grey map bends off.
+        grey = 255 * np.tanh(grey * rng.uniform(0.6, 1.1) / (grey.sum() / (lit.sum() + 1) + 10))
     if rng.random() < 0.25:
         grey = blur(grey, *(rng.uniform(0.5, 1.5) * rng.uniform(0.7, 1.4, 2)))
     elif rng.random() < 0.3:
