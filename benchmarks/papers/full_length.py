@@ -22,7 +22,7 @@ from recipes.fitting import arguments, fitted
 from recipes.parallel import side_by_side
 from recipes.ultrasound import frames, stages
 
-DECODERS, SIMULATED = ("BRN", "Amulet"), 200
+DECODERS, SIMULATED, STEPS, BATCH = ("BRN", "Amulet"), 200, 4000, 16
 
 
 def new_model() -> SubpleuralSegmenter:
@@ -42,7 +42,7 @@ def trial(decoder: str, groups: Sequence[Group], steps: int, data: Path) -> list
         network.module = place(Amulet())
     model.prepare_from_scratch("global")
     with tempfile.TemporaryDirectory() as folder:
-        make_task = partial(stages.task, model, "global", groups, stages.BATCH)
+        make_task = partial(stages.task, model, "global", groups, BATCH)
         fitted(network.module, make_task, Schedule(stages.RATE, steps=steps), Path(folder, decoder))
     method, real = partial(global_alone, model), read_dataset(data / "lung_lesions_val").cases
     scored = (list(map(_simulated, range(SIMULATED))), real, list(map(close_up, real)))
@@ -51,7 +51,7 @@ def trial(decoder: str, groups: Sequence[Group], steps: int, data: Path) -> list
 
 
 def main() -> None:
-    options = arguments(stages.STEPS, writes=False).parse_args()
+    options = arguments(STEPS, writes=False).parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         groups, _ = frames.examples(new_model(), options.data, Path(scratch), stages.FRAMES_A_STEP * options.steps)
         rows = side_by_side(partial(trial, each, groups, options.steps, options.data) for each in DECODERS)
