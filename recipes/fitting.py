@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -22,12 +22,11 @@ DRAWING_PROCESSES = max(1, CORES // 2 - 1)
 REPORT_STEPS = 500
 
 
-def arguments(steps: int, writes: bool = True) -> argparse.ArgumentParser:
+def arguments(steps: int, networks: Sequence[str] = STAGES) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser()
     parser.add_argument("data", type=Path, help="the folder that holds the unpacked data sets")
-    if writes:
-        parser.add_argument("out", type=Path, help="where the weights go. The same command resumes an interrupted run")
-        parser.add_argument("--only", nargs=1, choices=STAGES, default=STAGES, help="train one network")
+    parser.add_argument("out", type=Path, help="where the weights go. The same command resumes an interrupted run")
+    parser.add_argument("--only", nargs=1, choices=networks, default=networks, help="train one network")
     parser.add_argument("--steps", type=int, default=steps)
     return parser
 

@@ -1,4 +1,4 @@
-"""BRN's decoder against Amulet's, under the shipped recipe: ``python -m benchmarks.papers.full_length DATA``."""
+"""BRN's decoder against Amulet's, under the shipped recipe: ``python -m benchmarks.papers.full_length DATA OUT``."""
 
 import tempfile
 from collections.abc import Sequence
@@ -35,15 +35,14 @@ def _simulated(seed: int) -> Labelled:
     return Labelled(str(seed), str(seed), lambda: simulator.clip((9100, seed), lesions=1).labelled())
 
 
-def trial(decoder: str, groups: Sequence[Group], steps: int, data: Path) -> list[object]:
+def trial(decoder: str, groups: Sequence[Group], steps: int, data: Path, out: Path) -> list[object]:
     torch.manual_seed(0)
     network = (model := new_model()).networks["global"]
     if decoder == "Amulet":
         network.module = place(Amulet())
     model.prepare_from_scratch("global")
-    with tempfile.TemporaryDirectory() as folder:
-        make_task = partial(stages.task, model, "global", groups, BATCH)
-        fitted(network.module, make_task, Schedule(stages.RATE, steps=steps), Path(folder, decoder))
+    make_task = partial(stages.task, model, "global", groups, BATCH)
+    fitted(network.module, make_task, Schedule(stages.RATE, steps=steps), out / f"{decoder}.checkpoint")
     method, real = partial(global_alone, model), read_dataset(data / "lung_lesions_val").cases
     scored = (list(map(_simulated, range(SIMULATED))), real, list(map(close_up, real)))
     dices = [row(lambda image, _: method(image), cases)[0] for cases in scored]
@@ -51,10 +50,11 @@ def trial(decoder: str, groups: Sequence[Group], steps: int, data: Path) -> list
 
 
 def main() -> None:
-    options = arguments(STEPS, writes=False).parse_args()
+    options = arguments(STEPS, DECODERS).parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         groups, _ = frames.examples(new_model(), options.data, Path(scratch), stages.FRAMES_A_STEP * options.steps)
-        rows = side_by_side(partial(trial, each, groups, options.steps, options.data) for each in DECODERS)
+        work = partial(trial, groups=groups, steps=options.steps, data=options.data, out=options.out)
+        rows = side_by_side(partial(work, decoder) for decoder in options.only)
     table(["Global stage", "Simulated", "Real lung", "Close-ups", *healthy(options.data)], rows)
 
 

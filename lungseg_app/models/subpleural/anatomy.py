@@ -33,7 +33,8 @@ class Anatomy:
     def __init__(self, folder: Path) -> None:
         settings = Card.read(folder).settings
         self._names, self._network = settings["anatomy"], stages(settings)["global"]
-        self._network.load(Weights.read(folder / "global.safetensors", settings))
+        self._network.load(weights := Weights.read(folder / "global.safetensors", settings))
+        self.digest = weights.digest
 
     def maps(self, image: Image, frame: int) -> dict[str, np.ndarray]:
         """By name. Each covers the image's sector."""

@@ -47,7 +47,7 @@ class SubpleuralSegmenter(Segmenter):
 
     def __init__(self, settings: dict[str, Any]) -> None:
         super().__init__(settings)
-        self.networks = stages(settings)
+        self.networks, self.shared_weights = stages(settings), shipped_anatomy().digest
         self.outliner = Outliner(self.networks["local"], Framing(**settings["framing"]), samples.picture, ((-1,),))
 
     def _encoder(self, stage: str) -> Encoder:
