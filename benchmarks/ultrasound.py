@@ -19,11 +19,12 @@ from lungseg_app.imaging.components import bounds, dice, middle, parts, size, wh
 from lungseg_app.imaging.files import read_image
 from lungseg_app.imaging.sector import Sector
 from lungseg_app.labelling.datasets import read_dataset
+from lungseg_app.measurements import measure
 from lungseg_app.models.model import Segmenter
 from lungseg_app.models.nodule.enhancement import lung_window
 from lungseg_app.models.outlining import Crop
 from lungseg_app.models.regions import Patch
-from lungseg_app.models.subpleural.anatomy import shipped_anatomy
+from lungseg_app.models.subpleural.anatomy import pleural_line, shipped_anatomy
 from lungseg_app.models.subpleural.proposing import HALF
 from lungseg_app.models.subpleural.segmenter import SubpleuralSegmenter
 from lungseg_app.simulators.ultrasound.difficult import DifficultScene
@@ -128,6 +129,20 @@ def anatomy(_model: Segmenter, _data: Path) -> None:
     table([part.name.capitalize() for part in found], [dices])
 
 
+def pleura(_model: Segmenter, data: Path) -> None:
+    """Real lesions lie against the pleura, so the line that is found should run along the top of their masks."""
+    gaps, contacts = [], []
+    for image, truth in (case.read() for case in read_dataset(data / "lung_lesions_val").cases):
+        lesions, line = measure(image, truth), pleural_line(image, 0)
+        contacts += [lesion.row()["pleural_contact"] for lesion in lesions]
+        for lesion in lesions if len(line) else ():
+            top = truth.voxels[0, :, lesion.i].argmax()
+            gaps.append(abs(np.interp(lesion.i, line[:, 1], line[:, 0]) - top) / len(Sector.of(image).inside))
+    counts = [len(contacts), len(contacts) - contacts.count(None), sum(map(bool, contacts))]
+    header = ["Lesions", "With a line near", "Touching it", "Median gap, of the scan's height"]
+    table(header, [[*counts, f"{np.median(gaps):.1%}"]])
+
+
 def warnings(_model: Segmenter, data: Path) -> None:
     """Of the shipped weights. The photographs and the like come with scikit-image."""
 
@@ -219,4 +234,4 @@ def clips(model: Segmenter, _data: Path) -> None:
 
 
 if __name__ == "__main__":
-    run("brn", (lung, real_clips, breast, screens, clips, anatomy, warnings, overshoot))
+    run("brn", (lung, real_clips, breast, screens, clips, anatomy, pleura, warnings, overshoot))

@@ -14,7 +14,6 @@ from lungseg_app.imaging.dicom_writer import write_series
 from lungseg_app.imaging.files import write_image
 from lungseg_app.imaging.labels import read_mask
 from lungseg_app.store.folder import discover
-from tests.support.browser import Viewer
 from tests.support.images import dice, largest_part, phantom, restored, sonogram
 from tests.support.server import serving, wait_for
 
@@ -65,14 +64,6 @@ def server(tmp_path_factory):
     write_image(Image(image.voxels + 1024, image.geometry, Modality.CT), folder / "unscaled.nrrd")
     with serving(folder) as running:
         yield running
-
-
-@pytest.fixture
-def viewer(browser, server):
-    opened = Viewer(browser, server)
-    yield opened
-    opened.page.context.close()
-    assert not opened.errors and not opened.foreign
 
 
 def stored(server, case):

@@ -13,7 +13,7 @@ from skimage import data
 from lungseg_app.imaging import Image
 from lungseg_app.imaging.dicom_writer import write_series
 from lungseg_app.imaging.files import write_image
-from tests.support.browser import Viewer, loaded
+from tests.support.browser import loaded
 from tests.support.images import dice, phantom, sonogram
 from tests.support.server import serving
 from tests.support.videos import save_video
@@ -40,14 +40,6 @@ def server(tmp_path_factory):
     Picture.fromarray(data.camera()).save(folder / "photo.png")
     with serving(folder) as running:
         yield running
-
-
-@pytest.fixture
-def viewer(browser, server):
-    opened = Viewer(browser, server)
-    yield opened
-    opened.page.context.close()
-    assert not opened.errors and not opened.foreign
 
 
 def blue_pixels(picture):
