@@ -8,6 +8,8 @@ from scipy import ndimage, sparse
 Window = tuple[slice, ...]
 # Numbering takes four bytes a voxel, so a larger block is joined up from its runs.
 MAX_NUMBERED = 4_000_000
+# The spacing of a clip's frames: they are moments, so no distance reaches across them.
+FRAMES_APART = 1e6
 
 
 def bounds(mask: np.ndarray) -> Window:
@@ -139,7 +141,13 @@ def depth(mask: np.ndarray, spacing: np.ndarray) -> np.ndarray:
 
 
 def deepest(mask: np.ndarray, spacing: np.ndarray) -> np.ndarray:
-    """The voxel farthest from the border; of equally deep ones, that nearest to the centroid."""
+    """The voxel farthest from the border; of equally deep ones, that nearest to the centroid.
+
+    Of frames, only the largest is searched.
+    """
+    if mask.ndim == 3 and spacing[0] == FRAMES_APART:
+        frame = int(np.argmax([np.count_nonzero(section) for section in mask]))
+        return np.r_[frame, deepest(mask[frame], spacing[1:])]
     window = bounds(mask)
     depths = depth(mask[window], spacing)
     ties = np.argwhere(depths > depths.max() - 1e-6)

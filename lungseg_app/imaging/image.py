@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from lungseg_app.imaging import colour
-from lungseg_app.imaging.components import Window, block, bounds, parts, size, start
+from lungseg_app.imaging.components import FRAMES_APART, Window, block, bounds, parts, size, start
 from lungseg_app.imaging.geometry import Geometry, check_size
 
 NOMINAL_FRAME_MS = 40.0
@@ -76,8 +76,9 @@ class Image(Volume):
 
     @property
     def spacing_in_frames(self) -> np.ndarray:
-        """The spacing to measure nearness with: a clip's frames are moments, so no distance reaches across them."""
-        return self.geometry.spacing * (1 if self.modality is Modality.CT else 1e6, 1, 1)
+        """The spacing to measure nearness with."""
+        spacing = self.geometry.spacing
+        return spacing if self.modality is Modality.CT else np.r_[FRAMES_APART, spacing[1:]]
 
 
 @dataclass(frozen=True, eq=False)

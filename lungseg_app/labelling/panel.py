@@ -98,7 +98,7 @@ class Panel:
             pieces, author = self._main_pieces(lesion), CONSENSUS if choice == MAJORITY else self.answers[choice].reader
             said = {reader: piece.attributes for reader, piece in pieces.items()}
             rated = _most_said(said, attributes) if choice == MAJORITY else said.get(author, {})
-            at = as_point(start(lesion.window) + deepest(outline, self.image.geometry.spacing))
+            at = as_point(start(lesion.window) + deepest(outline, self.image.spacing_in_frames))
             radius = min((piece.diameter for piece in pieces.values()), default=0) / 2
             records.append(LesionRecord(number, at, radius, rated, author if rated else None))
         return mask, tuple(records)

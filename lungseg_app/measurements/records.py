@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lungseg_app.imaging.components import Window, size, start
+from lungseg_app.imaging.components import Window, block, size, start
 
 Point = tuple[int, ...]
 
@@ -69,4 +69,9 @@ def _gap(part: np.ndarray, point: np.ndarray, reach: float, spacing: np.ndarray)
         return 0.0
     low = np.floor(point - reach / spacing).clip(0).astype(int)
     near = part[tuple(map(slice, low, np.ceil(point + reach / spacing + 1).clip(0).astype(int), strict=True))]
-    return float(np.linalg.norm((np.argwhere(near) + low - point) * spacing, axis=1).min(initial=np.inf))
+    offsets = np.ogrid[block(low - point, np.array(near.shape))]
+    slices, rows, columns = (np.square(offset * step) for offset, step in zip(offsets, spacing, strict=True))
+    within = (rows + columns)[0]
+    # One slice at a time, since a long clip's lesion has many million voxels.
+    gaps = (apart + within[section].min(initial=np.inf) for apart, section in zip(slices.flat, near, strict=True))
+    return float(np.sqrt(min(gaps, default=np.inf)))

@@ -8,11 +8,13 @@ import pytest
 from skimage import data
 
 from lungseg_app import api
+from lungseg_app.evaluation.label_quality import label_quality
 from lungseg_app.imaging import Image
 from lungseg_app.imaging.components import bounds
 from lungseg_app.imaging.sector import Sector
 from lungseg_app.labelling.datasets import read_dataset
 from lungseg_app.measurements import measure
+from lungseg_app.measurements.records import LesionRecord
 from lungseg_app.models import catalogue
 from lungseg_app.models.correction import correct
 from lungseg_app.models.nodule.enhancement import lung_window
@@ -109,11 +111,14 @@ def test_a_long_clip_is_segmented_measured_and_clicked_in_memory_that_follows_it
     model = shipped("brn")
     model.segment(image)
     tracemalloc.start()
-    mask = model.segment(clip).mask
+    mask = (proposal := model.segment(clip)).mask
     [lesion] = measure(clip, mask)
     beside = (lesion.k, bounds(mask.voxels)[1].stop + 5, lesion.i)
     assert correct(model, clip, mask, Prompt(inside=(beside,))).voxels[beside]
     assert not correct(model, clip, mask, Prompt(outside=(lesion.at,))).voxels.any()
+    assert label_quality(model, clip, mask, proposal) > 0.9
+    astray = LesionRecord(7, beside, lesion.diameter / 2)
+    assert [each.number for each in measure(clip, mask, records=[astray])] == [7]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(lesion.areas) == 200 and peak < 3 * clip.voxels.nbytes
