@@ -24,7 +24,9 @@ OTHER_ORGAN = "This does not look like lung. The model is for lung ultrasound, s
 NO_ULTRASOUND = (
     "This does not look like an ultrasound scan. The model is for lung ultrasound, so do not rely on its result."
 )
-JUDGED_FRAMES, NOT_LUNG = 5, 0.5
+# By map: the mean from which it warns. Lung can look like another organ, but hardly like no ultrasound.
+WARNINGS = {"other_organ": (0.4, OTHER_ORGAN), "no_ultrasound": (0.2, NO_ULTRASOUND)}
+JUDGED_FRAMES = 5
 # The pleural line's probability, the least share of the width that it must have, and the rows that it climbs a column.
 SEEN, LEAST_WIDTH, STEEPEST = 0.3, 0.06, 2
 
@@ -43,14 +45,14 @@ class Anatomy:
         return dict(zip(self._names, self._network(picture[None])[0, 1:], strict=True))
 
     def warning(self, image: Image) -> str | None:
-        """A sweep may leave the lung, so a clip is warned about only if most of it has none."""
+        """A sweep may leave the lung, so several frames of a clip are judged together."""
         if not Sector.of(image).inside.any():
             return NO_ULTRASOUND
-        frames = (self.maps(image, frame) for frame in spread_over(image, JUDGED_FRAMES))
-        organ, picture = np.mean(
-            [(maps["other_organ"].mean(), maps["no_ultrasound"].mean()) for maps in frames], axis=0
+        frames = [self.maps(image, frame) for frame in spread_over(image, JUDGED_FRAMES)]
+        excess, warning = max(
+            (np.mean([maps[name] for maps in frames]) / least, text) for name, (least, text) in WARNINGS.items()
         )
-        return None if organ + picture < NOT_LUNG else OTHER_ORGAN if organ > picture else NO_ULTRASOUND
+        return warning if excess > 1 else None
 
     def pleural_line(self, image: Image, frame: int) -> np.ndarray:
         """Its points as rows and columns, from left to right, with its gaps bridged. Empty if it is not seen."""

@@ -22,8 +22,9 @@ STEPS = {"global": 190, "local": 140}
 # The first layers take a third of a step's time, and few labels teach them little.
 FROZEN = ("encoder.conv1", "encoder.bn1", "encoder.layer1")
 # By the global stage's Dice. The lower that is, the more there is to learn and the less to forget.
-# On lung there is always much to forget.
-RATES, LUNG_RATES = {0.5: 1.5e-3, 0.9: 4e-4}, {0.5: 6e-4, 0.9: 4e-4}
+RATES = {0.5: 1.5e-3, 0.9: 4e-4}
+# On lung the global stage has the anatomy to forget, and would leak into fluid. The local one learns readers' borders.
+GLOBAL_RATES_ON_LUNG = {0.4: 1e-3, 0.65: 1e-4}
 # Under this Dice, the weights for masses are the better start unless they do worse by more than the margin.
 # They know little of the chest, so on lung they must do better by as much.
 UNFAMILIAR, MARGIN = 0.65, 0.1
@@ -37,20 +38,25 @@ def prepared(
     """Also gives the settings that change. Only the shipped networks ``may_restart`` from the weights for masses."""
     judged, settings = examples[:: -(-len(examples) // JUDGED)], {}
     known = _dice(networks["global"], judged)
-    rates, margin = (LUNG_RATES, -MARGIN) if _is_lung(judged) else (RATES, MARGIN)
+    rates, margin = dict.fromkeys(STEPS, RATES), MARGIN
+    if _is_lung(judged):
+        rates["global"], margin = GLOBAL_RATES_ON_LUNG, -MARGIN
     is_new = may_restart and known < UNFAMILIAR
     if is_new and _dice(for_masses(networks["global"].as_loaded(), "global"), judged) > known - margin:
         for name, network in networks.items():
             for_masses(network, name)
         settings = {"thresholds": THRESHOLDS_FOR_MASSES}
-    rate = float(np.interp(known, list(rates), list(rates.values())))
-    return {name: FineTuning(steps, rate, FROZEN) for name, steps in STEPS.items()}, settings
+    return {name: FineTuning(steps, _rate(rates[name], known), FROZEN) for name, steps in STEPS.items()}, settings
 
 
 def for_masses(network: Network, name: str) -> Network:
     """They are stored as the tensors that differ from the shipped ones."""
     network.thaw().load_state_dict(Weights.read(MASSES / f"{name}.safetensors", None).tensors, strict=False)
     return network
+
+
+def _rate(rates: Mapping[float, float], known: float) -> float:
+    return float(np.interp(known, list(rates), list(rates.values())))
 
 
 def _is_lung(examples: Sequence[Example]) -> bool:
