@@ -24,11 +24,13 @@ class Lesions:
     def __init__(self, cases: Cases, labels: Labels, carries: Carries, follow_up: FollowUp) -> None:
         self._cases, self._labels, self._carries, self._follow_up = cases, labels, carries, follow_up
 
-    def measured(self, case: Case, mask: Mask, start: Start, records: Sequence[LesionRecord]) -> list[Lesion]:
+    def measured(
+        self, case: Case, mask: Mask, start: Start, records: Sequence[LesionRecord], for_records: bool = False
+    ) -> list[Lesion]:
         """With the confidences of the proposal that the mask grew from."""
         proposal, image = _proposal(start), self._cases.image(case)
         return self._follow_up.renumbered(
-            case, measure(image, mask, proposal.confidences if proposal else None, records)
+            case, measure(image, mask, proposal.confidences if proposal else None, records, for_records)
         )
 
     def of(self, case: Case, mask: Mask, start: Start) -> list[Lesion]:
@@ -50,7 +52,7 @@ class Lesions:
         if not start:
             return given
         mask = replace(self._labels.mask(case, start), frames=None)
-        return records_of(self.measured(case, mask, start, given), mask, given)
+        return records_of(self.measured(case, mask, start, given, for_records=True), mask, given)
 
     def _given(self, case: Case, start: Start) -> Records:
         """Whoever starts from no reading gets the label's numbers, or those in a phantom's first scan."""
@@ -65,7 +67,7 @@ class Lesions:
 
     def rated(self, case: Case, mask: Mask, records: Records, ratings: Mapping[Point, Mapping[str, str]]) -> Records:
         """With new attributes for the lesions that hold these voxels."""
-        lesions = self.measured(case, mask := replace(mask, frames=None), None, records)
+        lesions = self.measured(case, mask := replace(mask, frames=None), None, records, for_records=True)
         outlines = [Patch(*part) for part in voxels_of(lesions, mask)]
         for point, attributes in ratings.items():
             if (position := next((n for n, outline in enumerate(outlines) if outline.at(point)), None)) is None:

@@ -78,10 +78,12 @@ def measure(
     mask: Mask,
     confidences: Mapping[tuple[int, ...], float] | None = None,
     records: Sequence[LesionRecord] = (),
+    for_records: bool = False,
 ) -> list[Lesion]:
     """In order of their numbers. Those that no record belongs to get new ones, from the largest down.
 
     A confidence is given at any voxel of its lesion. Of a clip whose checked frames are known, only those count.
+    Ultrasound's figures take a network, which a save must not wait for, so ``for_records`` leaves them out.
     """
     if not mask.geometry.matches(image.geometry):
         raise ValueError("expected the mask on its image's grid")
@@ -90,8 +92,9 @@ def measure(
     spacing = image.geometry.voxel_size * (1 if image.modality is Modality.CT else 1e-3, 1, 1)
     known, lesions = matched(parts, records, spacing), []
     fresh = count(max((record.number for record in records), default=0) + 1)
+    described = 0 if for_records and image.modality is Modality.ULTRASOUND else MAX_DESCRIBED
     for position, (window, part) in enumerate(parts):
-        lesion = _remembered(image, window, part, position < MAX_DESCRIBED)
+        lesion = _remembered(image, window, part, position < described)
         lesion = replace(lesion, confidence=max(_within(confidences, window, part), default=None))
         lesions.append(with_record(lesion, known.get(position) or LesionRecord(next(fresh), lesion.at)))
     return sorted(lesions, key=lambda lesion: lesion.number)

@@ -99,7 +99,7 @@ class Mirror:
         submission, before = Submission(reader=FOLDER, role=FILE), None
         if start:
             before = self._labels.mask(case, start)
-            records = records_of(measure(image, before, None, start.lesions), before, start.lesions)
+            records = records_of(measure(image, before, None, start.lesions, for_records=True), before, start.lesions)
             submission = replace(submission, started_from=start.number, lesions=records)
         with naming(name):
             return self._labels.add_reading(case, from_file(mask, before) if case.is_clip else mask, submission, path)

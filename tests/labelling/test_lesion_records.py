@@ -11,8 +11,9 @@ from lungseg_app.imaging import Mask, Modality
 from lungseg_app.imaging.files import write_image
 from lungseg_app.labelling.results import result_of
 from lungseg_app.measurements.records import LesionRecord
+from lungseg_app.models.network import Network
 from lungseg_app.store.attributes import read_attributes
-from tests.support.images import awkward_grid, noise_ct
+from tests.support.images import awkward_grid, labelled_folder, noise_ct, sonogram
 from tests.support.labels import opened, submit
 
 GRID = awkward_grid((20, 70, 70))
@@ -101,3 +102,10 @@ def test_a_study_defines_its_own_attributes_and_earlier_ratings_stay(workspace, 
 def test_a_table_of_attributes_that_cannot_be_used_says_why(rows, cause):
     with pytest.raises(InputError, match=cause):
         read_attributes(f"modality,attribute,value\n{rows}".encode(), "own.csv")
+
+
+def test_saving_an_ultrasound_label_waits_for_no_network(tmp_path, monkeypatch):
+    workspace = opened(labelled_folder(tmp_path, {"a": sonogram()}))
+    monkeypatch.setattr(Network, "__call__", None)
+    label = workspace.labels.standing(workspace.cases.get("a")).label
+    assert [record.number for record in submit(workspace, "a", sonogram()[1], started_from=label).lesions] == [1]
