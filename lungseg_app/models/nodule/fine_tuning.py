@@ -20,7 +20,7 @@ SURE, SETTLED_LOGIT = 0.65, -1.5
 # The weights of any fall in its logit on a true lesion, and of any rise on what it half took for one.
 KEEP, RESTRAIN = 5.0, 0.3
 # The shares of the samples. The rest are plain lung.
-MISTAKES, LESIONS = 0.3, 0.5
+MISTAKES, LESIONS = 0.375, 0.425
 
 
 class FineTuningTask(FinderTask):
