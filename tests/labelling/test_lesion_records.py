@@ -107,5 +107,5 @@ def test_a_table_of_attributes_that_cannot_be_used_says_why(rows, cause):
 def test_saving_an_ultrasound_label_waits_for_no_network(tmp_path, monkeypatch):
     workspace = opened(labelled_folder(tmp_path, {"a": sonogram()}))
     monkeypatch.setattr(Network, "__call__", None)
-    label = workspace.labels.standing(workspace.cases.get("a")).label
+    label = workspace.labels.standing(workspace.cases.get("a")).label.number
     assert [record.number for record in submit(workspace, "a", sonogram()[1], started_from=label).lesions] == [1]
